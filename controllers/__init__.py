@@ -1,0 +1,1 @@
+"""Watches the cluster and carries out plans on it."""

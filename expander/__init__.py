@@ -1,0 +1,1 @@
+"""The gRPC expander: which node group should grow."""

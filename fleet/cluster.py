@@ -1,0 +1,160 @@
+"""Slim, immutable pictures of the cluster's objects. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from fleet import marks
+from fleet.constraints import PodTerm, Selector, Spread, Taint, Toleration
+from fleet.resources import NOTHING, Extended, Resources, total
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """What the replicas of one workload have in common.
+
+    Shapes compare by identity. Whoever builds them hands out one object for equal contents, so 150,000
+    pods cost a few thousand shapes and decisions can be cached by shape.
+    """
+
+    requests: Resources
+    namespace: str = "default"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    owner: Owner | None = None
+    extended: Extended = ()
+    node_terms: tuple[Selector, ...] = ()
+    """Required node affinity, each term with `nodeSelector` folded in. One must match, if there are any."""
+    preferred_node_terms: tuple[Selector, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    pod_terms: tuple[PodTerm, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    host_ports: tuple[tuple[str, int], ...] = ()
+    priority: int = 0
+    safe_to_evict: str = ""
+    """The autoscaler's annotation of that name: "true", "false", "on-completion" or empty."""
+    local_storage: bool = False
+    """Has a hostPath or disk emptyDir that is not listed as safe to evict."""
+    claims: bool = False
+    """Mounts a persistent volume, which may be tied to its zone."""
+    mirror: bool = False
+
+    @cached_property
+    def per_node(self) -> bool:
+        """Comes and goes with its node, and never has to be moved."""
+        return self.mirror or (self.owner is not None and self.owner.kind == "DaemonSet")
+
+    @cached_property
+    def placeholder(self) -> bool:
+        return marks.PLACEHOLDER in self.labels and self.priority == marks.PLACEHOLDER_PRIORITY
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    """A pod that has not finished."""
+
+    name: str
+    shape: Shape
+    uid: str = ""
+    node: str = ""
+    created: float = 0.0
+    scheduled: float = 0.0
+    ready: bool = True
+    terminating: bool = False
+    unschedulable: bool = False
+    """The scheduler has tried it and found no node."""
+    cost: int | None = None
+    """The deletion cost, if the one it carries is ours."""
+    foreign_cost: bool = False
+    version: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.shape.namespace}/{self.name}"
+
+
+class Node(msgspec.Struct, frozen=True):
+    name: str
+    allocatable: Resources
+    capacity: Resources = NOTHING
+    provider_id: str = ""
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    """Only those that Spillway reads or writes."""
+    taints: tuple[Taint, ...] = ()
+    extended: Extended = ()
+    addresses: tuple[str, ...] = ()
+    created: float = 0.0
+    ready: bool = True
+    ready_changed: float = 0.0
+    cordoned: bool = False
+    version: str = ""
+
+
+class Host:
+    """A node with its pods. Reuse the object for as long as neither changes: it caches sums."""
+
+    def __init__(self, node: Node, pods: tuple[Pod, ...] = ()) -> None:
+        self.node = node
+        self.pods = pods
+        self.used = total([pod.shape.requests for pod in pods])
+        self.free = node.allocatable.minus(self.used)
+        self.movable = tuple(pod for pod in pods if not (pod.shape.per_node or pod.terminating))
+        """The pods that would need another node if this one went, placeholders included."""
+
+    @cached_property
+    def demand(self) -> Resources:
+        """Requests of real workloads: no DaemonSets and no placeholders."""
+        return total([pod.shape.requests for pod in self.movable if not pod.shape.placeholder])
+
+    @cached_property
+    def overhead(self) -> Resources:
+        """Requests of DaemonSet and static pods."""
+        return total([pod.shape.requests for pod in self.pods if pod.shape.per_node])
+
+    @cached_property
+    def draining(self) -> bool:
+        return any(taint.key == marks.DRAINING_TAINT for taint in self.node.taints)
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget, with the disruptions it allows right now."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int
+
+
+class Workload(NamedTuple):
+    """A Deployment or a DaemonSet. Its shape is its pod template's."""
+
+    namespace: str
+    name: str
+    shape: Shape
+    replicas: int = 0
+
+
+class Usage(NamedTuple):
+    """A node's real load as fractions of its capacity, averaged over the window that ended `at`."""
+
+    cpu: float
+    memory: float
+    at: float
+
+
+@dataclass(frozen=True)
+class Cluster:
+    hosts: Mapping[str, Host] = field(default_factory=dict)
+    pending: tuple[Pod, ...] = ()
+    """Pods with no node yet."""
+    budgets: tuple[Budget, ...] = ()
+    daemon_sets: tuple[Workload, ...] = ()
+    deployments: tuple[Workload, ...] = ()
+    usage: Mapping[str, Usage] = field(default_factory=dict)

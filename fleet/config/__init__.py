@@ -1,0 +1,73 @@
+"""The configuration file as checked, immutable values."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fleet.config.capacity import Headroom
+from fleet.config.fields import Bytes, Count, Dollars, Section
+from fleet.config.load import Load
+from fleet.config.machines import Prices
+from fleet.config.pools import Pool
+from fleet.config.servers import Expander, Gce, Http, Kubernetes, Provider
+
+
+class Limits(Section):
+    """Bounds on all pools together, fixed ones included. They stop growth and never force removal."""
+
+    nodes: Count | None = None
+    cores: int | None = Field(None, ge=0)
+    memory: Bytes | None = None
+    cost_per_hour: Dollars | None = None
+
+
+class Features(Section):
+    fill_fixed_first: bool = True
+    """Steer new pods to fixed nodes, then to the fullest elastic ones."""
+    scale_in_order: bool = True
+    """Set deletion costs, so that a scale-in empties elastic nodes."""
+    hold_and_release: bool = True
+    """Decide when each elastic node may go. Off, the autoscaler's own timers decide."""
+    bring_home: bool = True
+    """Release nodes whose pods fit elsewhere. Off, only empty nodes go."""
+    replace: bool = True
+    """Swap nodes for cheaper ones."""
+    interrupt_jobs: bool = False
+    """Allow a running Job to be evicted to save money."""
+
+
+class Config(Section):
+    project: str = Field(pattern=r"^[a-z0-9][-a-z0-9.:]{0,99}$")
+    """The Google Cloud project that holds the MIGs."""
+    pools: tuple[Pool, ...] = Field(min_length=1)
+    limits: Limits = Limits()
+    features: Features = Features()
+    prices: Prices = Prices()
+    headroom: tuple[Headroom, ...] = ()
+    load: Load | None = None
+    provider: Provider = Provider()
+    expander: Expander = Expander()
+    http: Http = Http()
+    gce: Gce = Gce()
+    kubernetes: Kubernetes = Kubernetes()
+
+    def pool_selecting(self, labels: Mapping[str, str]) -> Pool | None:
+        """The first fixed pool whose selector matches a node. Membership of a MIG goes before this."""
+        return next((p for p in self.pools if p.selector and p.selector.items() <= labels.items()), None)
+
+    @model_validator(mode="after")
+    def _pools_are_distinct(self) -> Self:
+        owners: dict[str, str] = {}
+        names: set[str] = set()
+        for pool in self.pools:
+            if pool.name in names:
+                raise ValueError(f"two pools are named {pool.name}; rename one")
+            names.add(pool.name)
+            for mig in pool.migs:
+                if mig.project not in ("", self.project):
+                    raise ValueError(f"MIG {mig.id} is in project {mig.project}; list only {self.project}'s")
+                if mig.id in owners:
+                    raise ValueError(f"MIG {mig.id} is listed in {owners[mig.id]} and {pool.name}; keep one")
+                owners[mig.id] = pool.name
+        return self

@@ -1,0 +1,93 @@
+"""Pools, and the defaults that each workload class gives them."""
+
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from fleet.config.capacity import Schedule, Utilisation
+from fleet.config.fields import Count, CountOrShare, Dollars, Duration, Name, Portion, Section
+from fleet.config.load import Thresholds
+from fleet.config.machines import Template
+from fleet.config.migs import MigName
+
+
+class Pace(NamedTuple):
+    """How readily a pool gives nodes back."""
+
+    idle_time: float = 60.0
+    cooldown: float = 60.0
+    disruption_budget: Portion = Portion(0.2, True)
+    thrift: float = 1.0
+    """Speed against cost: how much a saving counts beside the pods it would move."""
+
+
+CLASSES: dict[str | None, Pace] = {
+    None: Pace(),
+    "online": Pace(120.0, 120.0, Portion(0.1, True), 0.75),
+    "batch": Pace(20.0, 30.0, Portion(0.5, True), 1.0),
+    "scheduled": Pace(300.0, 300.0, Portion(0.2, True), 0.5),
+    "dense": Pace(30.0, 60.0, Portion(0.3, True), 3.0),
+}
+_ELASTIC_ONLY = ("min", "max", "priority", "workload_class", "schedules", "utilisation", *Pace._fields)
+
+
+class Pool(Section):
+    name: Name
+    kind: Literal["fixed", "elastic"]
+    """A fixed pool is never resized. An elastic one takes the overflow."""
+    migs: tuple[MigName, ...] = ()
+    """Its managed instance groups, each as location/name or a URL."""
+    selector: dict[str, str] = Field(default_factory=dict)
+    """Node labels that pick a fixed pool's nodes, for nodes outside any MIG."""
+    min: Count = 0
+    """The fewest nodes, over all its MIGs."""
+    max: Count = 0
+    """The most nodes, over all its MIGs. An elastic pool must state it."""
+    priority: int = 0
+    """Pools of higher priority grow first, whatever they cost."""
+    workload_class: Literal["online", "batch", "scheduled", "dense"] | None = Field(None, alias="class")
+    """Picks defaults for idle time, cooldown, disruption budget, and speed against cost."""
+    idle_time: Duration | None = None
+    """How long a node must be unneeded before it is released."""
+    cooldown: Duration | None = None
+    """How long a new node is kept in any case."""
+    disruption_budget: CountOrShare | None = None
+    """How many of its nodes may be drained at once. Empty and dead nodes do not count."""
+    schedules: tuple[Schedule, ...] = ()
+    """Times at which its minimum is higher."""
+    utilisation: Utilisation | None = None
+    """Grow when requests pass a share of its allocatable."""
+    load: Thresholds | None = None
+    """Its own thresholds for real load."""
+    template: Template = Template()
+    price: Dollars | None = None
+    """What one node costs an hour, all included, in place of the computed price."""
+
+    @property
+    def elastic(self) -> bool:
+        return self.kind == "elastic"
+
+    @cached_property
+    def pace(self) -> Pace:
+        stated = {name: getattr(self, name, None) for name in Pace._fields}
+        return CLASSES[self.workload_class]._replace(**{k: v for k, v in stated.items() if v is not None})
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if bool(self.migs) == bool(self.selector):
+            raise ValueError("give either migs or, for a fixed pool, a selector")
+        if not self.elastic:
+            for name in _ELASTIC_ONLY:
+                if name in self.model_fields_set:
+                    key = Pool.model_fields[name].alias or name
+                    raise ValueError(f"a fixed pool is never resized; remove {key}, or make it elastic")
+            return self
+        if self.selector:
+            raise ValueError("an elastic pool is resized through its MIGs; list migs instead of a selector")
+        if "max" not in self.model_fields_set:
+            raise ValueError("an elastic pool needs a limit; add max")
+        for least in (self.min, *(schedule.min for schedule in self.schedules)):
+            if least > self.max:
+                raise ValueError(f"min {least} is above max {self.max}; lower min or raise max")
+        return self

@@ -1,0 +1,47 @@
+"""Node groups as decisions see them. A group is one MIG, or one fixed pool chosen by selector."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fleet.constraints import Taint
+from fleet.resources import Extended, Resources
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What one more node of a group would be."""
+
+    type: str
+    capacity: Resources
+    allocatable: Resources
+    price: float
+    """Dollars an hour, with GPUs and disks."""
+    spot: bool = False
+    estimated: bool = False
+    """The price table did not know this machine."""
+    gpu_type: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    extended: Extended = ()
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    pool: str
+    elastic: bool
+    zone: str = ""
+    machine: Machine | None = None
+    target: int = 0
+    members: frozenset[str] = frozenset()
+    """Provider ids of its VMs, from the moment they are ordered until they are gone."""
+    leaving: frozenset[str] = frozenset()
+    """The members that are being deleted, and no longer count towards the target."""
+    ban: str = ""
+    """Why it must not grow just now: a stockout or quota error, its own or one whose cause it shares."""
+    problem: str = ""
+    """Why it cannot be driven at all just now: refused as unsafe, missing, or not read lately."""
+
+    @property
+    def can_grow(self) -> bool:
+        return self.elastic and self.machine is not None and not self.ban and not self.problem

@@ -1,0 +1,33 @@
+"""Everything Spillway writes on nodes and pods. These are a stored format: later releases must read them."""
+
+from fleet.constraints import Taint
+
+PREFIX = "spillway/"
+
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+STATE = PREFIX + "state"
+"""Node annotation. While it reads `held`, the scale-down-disabled annotation beside it is ours."""
+HELD, RELEASED = "held", "released"
+REPLACES = PREFIX + "replacement"
+"""Node annotation on a node that is being replaced: the purchase it waits for, as JSON."""
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+OUR_DELETION_COST = PREFIX + "deletion-cost"
+"""Pod annotation repeating the cost we set. A cost that differs from it is someone else's."""
+
+PLACEHOLDER = PREFIX + "headroom"
+"""Label on placeholder pods and their Deployments; its value names the headroom entry."""
+PLACEHOLDER_PRIORITY = -10
+
+# The autoscaler leaves taints under this prefix out of its templates, so new nodes are not born with them.
+TAINT_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/spillway-"
+ELASTIC = Taint(TAINT_PREFIX + "elastic", "true", "PreferNoSchedule")
+BUSY = Taint(TAINT_PREFIX + "busy", "true", "PreferNoSchedule")
+HOT = Taint(TAINT_PREFIX + "hot", "true", "NoSchedule")
+
+DRAINING_TAINT = "ToBeDeletedByClusterAutoscaler"
+"""The autoscaler's own mark on a node that it is removing."""
+
+
+def is_ours(taint: Taint) -> bool:
+    return taint.key.startswith(TAINT_PREFIX)

@@ -1,0 +1,93 @@
+"""What a planning pass decides. Controllers, the servers, the simulator and dry run all act on these."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleet.cluster import Pod, Shape
+from fleet.constraints import Taint
+from fleet.resources import Resources
+
+
+class NodeMarks(NamedTuple):
+    """All that a node should carry of ours; any other mark of ours on it is to be removed."""
+
+    state: str = ""
+    """`marks.HELD`, `marks.RELEASED`, or empty where Spillway has no say in the node's removal."""
+    taints: tuple[Taint, ...] = ()
+    annotations: tuple[tuple[str, str], ...] = ()
+
+
+class Verdict(NamedTuple):
+    marks: NodeMarks
+    code: str
+    """A short, stable word for the reason, fit for a metric label or an Event."""
+    reason: str
+    """Why the node stays or goes, for a person."""
+
+
+class Reserve(NamedTuple):
+    """Room to keep free, as `count` placeholder pods."""
+
+    name: str
+    shape: Shape
+    count: int  # type: ignore[assignment]
+    reason: str
+
+
+class Notice(NamedTuple):
+    """Something an operator should hear about, for as long as it is true."""
+
+    code: str
+    subject: str
+    message: str
+
+
+class Room(NamedTuple):
+    """What a group's next node will offer, corrected by its real nodes and the cluster's DaemonSets."""
+
+    allocatable: Resources
+    usable: Resources
+    """Allocatable less what DaemonSets take."""
+
+
+class Kind(NamedTuple):
+    """One kind of pod that the cluster runs."""
+
+    requests: Resources
+    weight: float
+    """How many such pods it runs, the recent past included."""
+    groups: frozenset[str]
+    """The elastic groups that would take it."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The part of a plan that the provider and the expander use. The default is right with no cluster."""
+
+    at: float = -math.inf
+    """When the cluster view behind it was last known to be current."""
+    registered: Mapping[str, str] | None = None
+    """The pool of each registered node that has one, by provider id (by name if it has none)."""
+    rooms: Mapping[str, Room] = field(default_factory=dict)
+    minimums: Mapping[str, int] = field(default_factory=dict)
+    """Pool minimums that utilisation rules have raised."""
+    floors: Mapping[str, int] = field(default_factory=dict)
+    """Sizes that groups should grow to, for replacements."""
+    caps: Mapping[str, int] = field(default_factory=dict)
+    """Sizes that groups should stop at for now, so that a large batch is bought as a mix."""
+    mix: tuple[Kind, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: Mapping[str, Verdict] = field(default_factory=dict)
+    """A verdict for every node, by name."""
+    costs: tuple[tuple[Pod, int | None], ...] = ()
+    """Deletion costs that have to change, most urgent first; None takes ours off."""
+    reserves: tuple[Reserve, ...] = ()
+    advice: Advice = field(default_factory=Advice)
+    notices: tuple[Notice, ...] = ()
+    wake_at: float = math.inf
+    """With no change in its inputs, planning again before this time gives the same marks and advice."""

@@ -1,0 +1,47 @@
+"""One moment of the whole system: the configuration, the groups and the cluster, joined up."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fleet.cluster import Cluster, Host
+from fleet.config import Config
+from fleet.config.pools import Pool
+from fleet.groups import Group
+
+
+class Site(NamedTuple):
+    """A node with what it belongs to. Nodes outside every pool have neither pool nor group."""
+
+    name: str
+    host: Host
+    pool: Pool | None
+    group: Group | None
+    elastic: bool
+    price: float
+    """What removing it would save an hour: nothing, unless it is elastic."""
+    leaving: bool
+    """It is being drained or its VM is being deleted."""
+
+
+class Scene:
+    def __init__(self, config: Config, groups: Sequence[Group], cluster: Cluster, now: float) -> None:
+        self.config = config
+        self.cluster = cluster
+        self.now = now
+        self.pools = {pool.name: pool for pool in config.pools}
+        self.groups = {group.id: group for group in groups if group.pool in self.pools}
+        homes = {member: group for group in self.groups.values() for member in group.members}
+        self.sites = {
+            name: self._site(name, host, homes.get(host.node.provider_id))
+            for name, host in cluster.hosts.items()
+        }
+        self.elastic = [site for site in self.sites.values() if site.elastic]
+
+    def _site(self, name: str, host: Host, group: Group | None) -> Site:
+        if group is None or not self.pools[group.pool].migs:
+            return Site(
+                name, host, self.config.pool_selecting(host.node.labels), None, False, 0.0, host.draining
+            )
+        price = group.machine.price if group.elastic and group.machine else 0.0
+        leaving = host.draining or host.node.provider_id in group.leaving
+        return Site(name, host, self.pools[group.pool], group, group.elastic, price, leaving)

@@ -1,0 +1,1 @@
+"""The wire formats that the cluster-autoscaler speaks, and their generated stubs."""

@@ -1,0 +1,1 @@
+"""Stand-ins for trying Spillway without a cloud: an emulator, a simulator and a demo."""
