@@ -70,6 +70,10 @@ class Advice:
     """When the cluster view behind it was last known to be current."""
     registered: Mapping[str, str] | None = None
     """The pool of each registered node that has one, by provider id (by name if it has none)."""
+    released: frozenset[str] = frozenset()
+    """Provider ids of the nodes that may go."""
+    others: tuple[int, Resources] | None = None
+    """The number and capacity of the nodes that no group's machine describes, for cluster-wide limits."""
     rooms: Mapping[str, Room] = field(default_factory=dict)
     minimums: Mapping[str, int] = field(default_factory=dict)
     """Pool minimums that utilisation rules have raised."""

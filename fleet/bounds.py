@@ -1,0 +1,140 @@
+"""The minimum and maximum that each group reports, and whether a purchase is within the limits.
+
+The autoscaler knows only groups, and checks each on its own. Pool bounds, schedules, cluster-wide limits and
+bans all have to reach it through these two numbers.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fleet import marks, schedules
+from fleet.config import Config
+from fleet.groups import Group
+from fleet.plan import Advice
+from fleet.resources import NOTHING
+
+STALE_AFTER = 20.0
+"""Seconds after which a cluster view no longer justifies a purchase or a removal."""
+
+
+class Bounds(NamedTuple):
+    min: int
+    max: int
+    reason: str = ""
+    """What sets the maximum."""
+
+
+class Allowance:
+    """What may still be bought, under each pool's max and the cluster-wide limits."""
+
+    def __init__(self, config: Config, groups: Sequence[Group], advice: Advice | None = None) -> None:
+        self._maxima = {pool.name: pool.max for pool in config.pools}
+        self._limits = config.limits
+        self.sizes: Counter[str] = Counter()
+        others = advice.others if advice else None
+        nodes, capacity = others or (0, NOTHING)
+        self._spent = {"nodes": nodes, "cores": capacity.cpu / 1000, "memory": capacity.memory}
+        self._spent["cost_per_hour"] = 0
+        for group in groups:
+            if group.machine or group.elastic or others is None:
+                self.spend(group, group.target)
+
+    @staticmethod
+    def _each(group: Group) -> dict[str, float]:
+        if group.machine is None:
+            return {"nodes": 1}
+        size, price = group.machine.capacity, group.machine.price
+        return {"nodes": 1, "cores": size.cpu / 1000, "memory": size.memory, "cost_per_hour": price}
+
+    def spend(self, group: Group, count: int) -> None:
+        self.sizes[group.pool] += count
+        for name, amount in self._each(group).items():
+            self._spent[name] += amount * count
+
+    def room(self, group: Group) -> tuple[int, str]:
+        """How many nodes the group may add, and what stops it there."""
+        most = self._maxima.get(group.pool, 0)
+        room, reason = most - self.sizes[group.pool], f"pool {group.pool} has a max of {most}"
+        for name, amount in self._each(group).items():
+            limit = getattr(self._limits, name)
+            if limit is not None and amount > 0:
+                fits = math.floor((limit - self._spent[name]) / amount + 1e-9)
+                if fits < room:
+                    room, reason = fits, f"limits.{name} is {limit:g}"
+        return max(0, room), reason
+
+
+def is_fresh(advice: Advice, now: float) -> bool:
+    return now - advice.at <= STALE_AFTER
+
+
+def must_keep(config: Config, advice: Advice, node_annotations: Mapping[str, str], now: float) -> bool:
+    """Whether the autoscaler has to be kept from removing a node, whatever holds are on it so far."""
+    released = node_annotations.get(marks.STATE) == marks.RELEASED
+    return config.features.hold_and_release and not (released and is_fresh(advice, now))
+
+
+def refusal(
+    config: Config, groups: Sequence[Group], group_id: str, delta: int, advice: Advice | None = None
+) -> str:
+    """Why a group may not grow by `delta`, or nothing if it may."""
+    group = next((each for each in groups if each.id == group_id), None)
+    if group is None or not group.elastic:
+        return f"{group_id} is not in an elastic pool"
+    room, reason = Allowance(config, groups, advice).room(group)
+    return "" if delta <= room else f"{group_id} has room for {room} more, not {delta}: {reason}"
+
+
+def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) -> dict[str, Bounds]:
+    fresh = is_fresh(advice, now)
+    pledged = Allowance(config, groups, advice)
+    allowance = Allowance(config, groups, advice)
+    members: dict[str, list[Group]] = {}
+    result: dict[str, Bounds] = {}
+    for group in groups:
+        members.setdefault(group.pool, []).append(group)
+        result[group.id] = Bounds(group.target, group.target, group.problem or "its pool is fixed")
+    for pool in config.pools:
+        if not pool.elastic:
+            continue
+        raised = advice.minimums.get(pool.name, 0) if fresh else 0
+        least = max(schedules.minimum(pool, now), raised)
+        ours = members.get(pool.name, [])
+        minimums = _split(least, ours, advice, pledged) if least else Counter()
+        for group in ours:
+            if group.problem:
+                continue
+            room, reason = allowance.room(group) if group.can_grow else (0, group.ban or "it has no template")
+            low = minimums[group.id]
+            if fresh and room:
+                base = max(low, group.target)
+                if extra := max(0, min(advice.floors.get(group.id, 0) - base, pledged.room(group)[0])):
+                    pledged.spend(group, extra)
+                    low = base + extra
+                if group.target < (cap := advice.caps.get(group.id, 0)) < group.target + room:
+                    room, reason = cap - group.target, "the rest of this batch is cheaper on other machines"
+            result[group.id] = Bounds(low, max(low, group.target + room), reason)
+    return result
+
+
+def _split(least: int, groups: list[Group], advice: Advice, allowance: Allowance) -> Counter[str]:
+    """Share a pool's minimum out: over nodes that stay, then released ones, and only then new ones."""
+    shares = Counter({group.id: group.target for group in groups if group.problem})
+    left = least - shares.total()
+    sound = [group for group in groups if not group.problem]
+    staying = {g.id: g.target - len((advice.released & g.members) - g.leaving) for g in sound}
+    for ceilings in (staying, {group.id: group.target for group in sound}, None):
+        queue = sorted((shares[group.id], group.id, group) for group in sound)
+        while left > 0 and queue:
+            share, _, group = heapq.heappop(queue)
+            if ceilings is None and group.can_grow and allowance.room(group)[0]:
+                allowance.spend(group, 1)
+            elif ceilings is None or share >= ceilings[group.id]:
+                continue
+            shares[group.id] += 1
+            left -= 1
+            heapq.heappush(queue, (share + 1, group.id, group))
+    return shares

@@ -1,0 +1,192 @@
+"""The expander's choice: which of the autoscaler's options wastes the least money.
+
+Every option is priced as a way to run all the pending pods: its own nodes, plus the nodes that the pods it
+leaves out would then need, less what the cluster's usual pods are expected to make of the room left over.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fleet.config import Config
+from fleet.groups import Group
+from fleet.outlook import Outlook
+from fleet.plan import Advice
+from fleet.resources import Resources, total
+
+# Only where no group's price is known: rough dollars an hour for a millicore, a byte and a GPU.
+_NOMINAL = (0.03 / 1000, 0.004 / 2**30, 1.0)
+_SAME = 1e-6
+
+
+class Offer(NamedTuple):
+    group: str
+    count: int  # type: ignore[assignment]
+    pods: Mapping[str, Resources]
+    allocatable: Resources | None = None
+
+
+class Score(NamedTuple):
+    """One option's figures, in dollars an hour. The lowest `total` wins."""
+
+    group: str
+    pool: str
+    count: int  # type: ignore[assignment]
+    pods: int
+    cost: float = 0.0
+    left_out: float = 0.0
+    """What the pods it does not take would cost elsewhere."""
+    credit: float = 0.0
+    """What its spare room is expected to save."""
+    excluded: str = ""
+
+    @property
+    def total(self) -> float:
+        return self.cost + self.left_out - self.credit
+
+
+class Choice(NamedTuple):
+    group: str | None
+    reason: str
+    scores: tuple[Score, ...]
+
+
+class _Option(NamedTuple):
+    offer: Offer
+    pool: str
+    zone: str
+    price: float
+    room: Resources
+    pods: frozenset[str]
+    demand: Resources
+
+
+def choose(offers: Sequence[Offer], config: Config, groups: Sequence[Group], advice: Advice) -> Choice:
+    """The same offers give the same choice in any order."""
+    known = {group.id: group for group in groups}
+    priorities = {pool.name: pool.priority for pool in config.pools}
+    options, excluded = [], []
+    for offer in sorted(offers, key=lambda each: each.group):
+        group = known.get(offer.group)
+        why = group and (group.problem or group.ban if group.elastic else "its pool is fixed")
+        if group and why:
+            excluded.append(Score(offer.group, group.pool, offer.count, len(offer.pods), excluded=why))
+        else:
+            options.append(_option(offer, group, advice))
+    if not options:
+        reasons = "; ".join(f"{score.group}: {score.excluded}" for score in excluded)
+        return Choice(None, f"no option may grow ({reasons})", tuple(excluded))
+
+    top = max(priorities.get(option.pool, 0) for option in options)
+    basket = _Basket(options, Outlook(advice, groups))
+    ranked = []
+    for option in options:
+        score = basket.score(option)
+        if (priority := priorities.get(option.pool, 0)) < top:
+            excluded.append(score._replace(excluded=f"its priority {priority} is below {top}"))
+        else:
+            ranked.append((score, option))
+    ranked.sort(key=lambda each: each[0].total)
+    best, tied = _settle(ranked, groups)
+    rest = [score for score, _ in ranked if score is not best]
+    return Choice(best.group, _reason(best, rest, tied, excluded), (best, *rest, *excluded))
+
+
+def _option(offer: Offer, group: Group | None, advice: Advice) -> _Option:
+    demand = total(offer.pods.values())
+    if group and group.machine:
+        room = advice.rooms[group.id].usable if group.id in advice.rooms else group.machine.allocatable
+        price = group.machine.price
+    else:
+        room = offer.allocatable or demand
+        price = sum(rate * amount for rate, amount in zip(_NOMINAL, room, strict=False))
+    pool, zone = (group.pool, group.zone) if group else ("", "")
+    return _Option(offer, pool, zone, price, room, frozenset(offer.pods), demand)
+
+
+class _Basket:
+    """Prices ways of running all the pending pods."""
+
+    def __init__(self, options: list[_Option], outlook: Outlook) -> None:
+        self._options = options
+        self._outlook = outlook
+        self._all = frozenset().union(*(option.pods for option in options))
+        self._remainders: dict[frozenset[str], float] = {frozenset(): 0.0}
+
+    def score(self, option: _Option) -> Score:
+        offer = option.offer
+        credit = self._credit(option, offer.count, option.demand)
+        left_out = self._remainder(self._all - option.pods)
+        return Score(
+            offer.group,
+            option.pool,
+            offer.count,
+            len(offer.pods),
+            option.price * offer.count,
+            left_out,
+            credit,
+        )
+
+    def _credit(self, option: _Option, count: int, demand: Resources) -> float:
+        return self._outlook.worth(option.offer.group, option.room, count, demand)
+
+    def _remainder(self, pods: frozenset[str]) -> float:
+        """The cheapest of the options that take most of these pods, and so on for the rest."""
+        if pods not in self._remainders:
+            parts = [(option.pods & pods, option) for option in self._options]
+            most = max(len(part) for part, _ in parts)
+            costs = [(self._part(option, part), part) for part, option in parts if len(part) == most]
+            cost, taken = min(costs, key=lambda each: each[0])
+            self._remainders[pods] = cost + self._remainder(pods - taken)
+        return self._remainders[pods]
+
+    def _part(self, option: _Option, pods: frozenset[str]) -> float:
+        demand = total([option.offer.pods[uid] for uid in pods])
+        share = _fill(demand, option.room) / (_fill(option.demand, option.room) or 1.0)
+        count = max(1, math.ceil(option.offer.count * share - _SAME))
+        return option.price * count - self._credit(option, count, demand)
+
+
+def _fill(demand: Resources, room: Resources) -> float:
+    return max((asked / has for asked, has in zip(demand, room, strict=True) if has > 0), default=0.0)
+
+
+def _settle(ranked: list[tuple[Score, _Option]], groups: Sequence[Group]) -> tuple[Score, bool]:
+    """Break a tie at the top: most pods, then the emptiest zone, then the least idle share."""
+    first, leader = ranked[0]
+    machines = {group.id: group.machine.type for group in groups if group.machine}
+
+    def ties(score: Score, option: _Option) -> bool:
+        # A real node reports a little less room than its template, which must not part identical machines.
+        twin = machines.get(score.group, "a") == machines.get(first.group, "b") and option.pods == leader.pods
+        return math.isclose(
+            *((score.cost, first.cost) if twin else (score.total, first.total)), rel_tol=_SAME
+        )
+
+    elastic: Counter[str] = Counter()
+    everything: Counter[str] = Counter()
+    for group in groups:
+        elastic[group.zone] += group.target * group.elastic
+        everything[group.zone] += group.target
+    tied = [each for each in ranked if ties(*each)]
+    best, _ = min(
+        tied,
+        key=lambda t: (-t[0].pods, elastic[t[1].zone], everything[t[1].zone], -t[0].count, t[0].group),
+    )
+    return best, len(tied) > 1
+
+
+def _reason(best: Score, rest: list[Score], tied: bool, excluded: list[Score]) -> str:
+    text = f"{best.count} x {best.group} runs {best.pods} pending pod(s) for ${best.cost:.4f}/h"
+    if best.left_out:
+        text += f", leaving pods that cost ${best.left_out:.4f}/h elsewhere"
+    if best.credit:
+        text += f", with spare room worth ${best.credit:.4f}/h to the pods this cluster runs"
+    if tied:
+        return f"{text}; it ties with {rest[0].group} and keeps the zones most even"
+    if rest:
+        return f"{text}; the next best, {rest[0].group}, wastes ${rest[0].total - best.total:.4f}/h more"
+    return text + (
+        f"; {excluded[0].group} is out: {excluded[0].excluded}" if excluded else "; the only option"
+    )
