@@ -1,26 +1,160 @@
 """Capacity ahead of demand: headroom, schedules and utilisation rules."""
 
-from fleet.config.fields import Bytes, Count, CountOrShare, Cpu, Duration, Name, Percent, Section
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, PlainValidator, WithJsonSchema, field_validator, model_validator
+
+from fleet import quantity
+from fleet.config.fields import Bytes, Count, Cpu, Duration, Name, Percent, Section
+
+MOST_PLACEHOLDERS = 5000
+_LONGEST_WINDOW = 366 * 24 * quantity.HOUR
+_RATIO = re.compile(r"([0-9]{1,6}) per (?:([1-9][0-9]{0,5}) )?(core|node)s?")
+_LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
 
 class Window(Section):
-    cron: str
+    cron: str = Field(max_length=400)
+    """When it opens, in cron's five fields: minute, hour, day of month, month, day of week."""
     duration: Duration
+    """How long it stays open, in elapsed time."""
     timezone: str = "UTC"
+    """The IANA time zone that `cron` is read in, such as Europe/Berlin."""
+    lead: Duration = 300.0
+    """How long before it opens the nodes are ordered, so that they are Ready on time."""
+
+    @field_validator("cron")
+    @classmethod
+    def _fires(cls, cron: str) -> str:
+        advice = 'write minute, hour, day, month and weekday, like "0 8 * * 1-5"'
+        if len(cron.split()) != 5:
+            raise ValueError(f"{cron[:40]!r} does not have five fields; {advice}")
+        try:
+            next(CronSim(cron, datetime(2000, 1, 1, tzinfo=UTC)))
+        except CronSimError as error:
+            raise ValueError(f"{cron[:40]!r} has a {str(error).lower()}; {advice}") from None
+        except StopIteration:
+            raise ValueError(f"{cron[:40]!r} names a day that never comes; {advice}") from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name[:40]!r} is not a time zone; name one like Europe/Berlin") from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if not 0 < self.duration <= _LONGEST_WINDOW:
+            raise ValueError("duration must be above zero and at most 366d; write it like 10h")
+        if self.lead > 24 * quantity.HOUR:
+            raise ValueError("lead must be at most 24h; for more, open the window earlier")
+        return self
 
 
 class Schedule(Window):
     min: Count
+    """The pool's minimum while it is open. Where windows overlap, the highest counts."""
 
 
 class Utilisation(Section):
     above: Percent
-    step: Count | None = None
+    """Grow when CPU, memory or GPU requests pass this share of the pool's allocatable."""
+    step: Annotated[Count, Field(ge=1)] | None = None
+    """Grow by this many nodes. With neither `step` nor `target`, by one."""
     target: Percent | None = None
+    """Grow until requests are back at this share."""
+
+    @model_validator(mode="after")
+    def _settles(self) -> Self:
+        if self.step and self.target:
+            raise ValueError("a rule grows by a step or back to a target; remove one of the two")
+        if self.above == 1:
+            raise ValueError("requests never pass 100% of allocatable; lower above")
+        if self.target and self.target > self.above:
+            raise ValueError("the rule would fire again at its own target; put target below above")
+        return self
+
+
+class Amount(NamedTuple):
+    """A number of pods: `value` outright, or for each unit of what `basis` names."""
+
+    basis: Literal["count", "share", "cores", "nodes", "growth"]
+    value: float
+    text: str
+
+
+def _amount(value: Any) -> Amount:
+    text = " ".join(str(value).split())
+    if text == "growth":
+        return Amount("growth", 1, text)
+    if re.fullmatch(r"[0-9]{1,9}", text):
+        return Amount("count", int(text), text)
+    if re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,3})? ?%", text):
+        return Amount("share", float(text[:-1]) / 100, text)
+    if ratio := _RATIO.fullmatch(text):
+        pods, per, unit = ratio.groups()
+        return Amount("cores" if unit == "core" else "nodes", int(pods) / int(per or 1), text)
+    forms = "2, 20%, 1 per 16 cores, 1 per 10 nodes or growth"
+    raise ValueError(f"{text[:40]!r} is not a number of pods; write it like {forms}")
 
 
 class Headroom(Section):
     name: Name
+    """Names its placeholder pods, and its lines in `status` and `explain`."""
     cpu: Cpu = 0
+    """The CPU request of one pod."""
     memory: Bytes = 0
-    pods: CountOrShare
+    """The memory request of one pod."""
+    gpu: Count = 0
+    """The GPUs of one pod. Room for GPUs may be on nodes tainted nvidia.com/gpu."""
+    selector: dict[str, str] = Field(default_factory=dict)
+    """Labels of the nodes that the room must be on."""
+    deployment: str | None = None
+    """A Deployment, as namespace/name, whose requests, selectors and tolerations stand in for the above."""
+    pods: Annotated[Amount, PlainValidator(_amount), WithJsonSchema({"type": ["string", "integer"]})]
+    """How many pods to keep room for: `2`, `20%`, `1 per 16 cores`, `1 per 10 nodes` or `growth`."""
+    min: Count = 0
+    """The fewest pods to keep room for."""
+    max: Count = Field(MOST_PLACEHOLDERS, le=MOST_PLACEHOLDERS)
+    """The most pods to keep room for."""
+    schedules: tuple[Window, ...] = ()
+    """Keep the room only during these windows. With none, always."""
+    image: str = Field("registry.k8s.io/pause:3.10", pattern=r"^\S{1,500}$")
+    """What its placeholder pods run, for clusters that pull from a mirror."""
+
+    @field_validator("deployment")
+    @classmethod
+    def _names_its_namespace(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(f"{_DNS}/{_DNS}", name):
+            raise ValueError(f"{name[:40]!r} is not namespace/name; write it like default/web")
+        return name
+
+    @field_validator("selector")
+    @classmethod
+    def _holds_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        for key, value in labels.items():
+            if not (re.fullmatch(f"({_DNS}/)?{_LABEL}", key) and re.fullmatch(f"({_LABEL})?", value)):
+                raise ValueError(f"{key[:40]!r}: {value[:40]!r} is not a label; write it like disk: ssd")
+        return labels
+
+    @model_validator(mode="after")
+    def _has_one_shape(self) -> Self:
+        sized = self.cpu or self.memory or self.gpu
+        if self.deployment and (sized or self.selector):
+            raise ValueError("a deployment gives the whole shape; remove cpu, memory, gpu and selector")
+        if not (self.deployment or sized):
+            raise ValueError("say what to keep room for: add cpu and memory, or deployment")
+        if self.pods.basis == "count" and self.pods.value > MOST_PLACEHOLDERS:
+            raise ValueError(f"room is kept for at most {MOST_PLACEHOLDERS} pods; use fewer, larger ones")
+        if self.min > self.max:
+            raise ValueError(f"min {self.min} is above max {self.max}; lower min or raise max")
+        return self

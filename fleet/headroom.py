@@ -1,0 +1,155 @@
+"""Headroom: how many placeholder pods of which shape should keep room free.
+
+Every amount is worked out from real pods alone, so headroom cannot feed on itself.
+"""
+
+import math
+from collections.abc import Iterator
+
+from fleet import fit, marks, quantity, schedules
+from fleet.cluster import Owner, Shape, Workload
+from fleet.config.capacity import Headroom
+from fleet.constraints import HOST_LABEL, PodTerm, Toleration, matches, selector
+from fleet.plan import Notice, Reserve
+from fleet.resources import GPU, Resources
+from fleet.scene import Scene, Site
+
+NAMESPACE = "spillway-headroom"
+"""Placeholders live apart, where no Service, disruption budget or quota of a user's can match them."""
+
+
+class Reserver:
+    def __init__(self) -> None:
+        self.wake_at = math.inf
+        self.notices: tuple[Notice, ...] = ()
+        self._shapes: dict[str, tuple[object, Shape]] = {}
+
+    def reserves(self, scene: Scene) -> tuple[Reserve, ...]:
+        self.wake_at, self.notices = math.inf, ()
+        if not scene.config.headroom:
+            return ()
+        return tuple(reserve for entry in scene.config.headroom for reserve in self._reserves(entry, scene))
+
+    def _reserves(self, entry: Headroom, scene: Scene) -> Iterator[Reserve]:
+        workload = _deployment(entry, scene)
+        if entry.deployment and not workload:
+            self._notice("HeadroomDeploymentMissing", entry, f"there is no Deployment {entry.deployment}")
+            return
+        shape = self._shape(entry, workload)
+        self.wake_at = min(self.wake_at, schedules.next_edge(entry.schedules, scene.now))
+        if entry.schedules and not any(schedules.is_open(each, scene.now) for each in entry.schedules):
+            yield Reserve(entry.name, shape, 0, "outside its schedule")
+            return
+        wanted, reason = _wanted(entry, shape, workload, scene)
+        count = min(max(wanted, entry.min), entry.max)
+        if count != wanted:
+            reason += f", {'raised to its min' if count > wanted else 'cut to its max'}"
+        if count and not _fits_somewhere(shape, scene):
+            self._notice("HeadroomFitsNowhere", entry, f"no node or pool can take a pod of {_size(shape)}")
+        yield Reserve(entry.name, shape, count, f"room for {count} of {_size(shape)}: {reason}")
+
+    def _shape(self, entry: Headroom, workload: Workload | None) -> Shape:
+        """One object for as long as its source is unchanged, since decisions are cached by shape."""
+        source = workload.shape if workload else entry
+        known = self._shapes.get(entry.name)
+        if not known or known[0] is not source:
+            model = workload.shape if workload else _stated(entry)
+            known = self._shapes[entry.name] = (source, placeholder_for(model, entry.name))
+        return known[1]
+
+    def _notice(self, code: str, entry: Headroom, cause: str) -> None:
+        self.notices += (Notice(code, entry.name, f"Headroom {entry.name} keeps no room: {cause}."),)
+
+
+def placeholder_for(model: Shape, name: str) -> Shape:
+    """A placeholder that can only be where a pod of the model's shape could take its place."""
+    labels = {marks.PLACEHOLDER: name}
+    # Preemption clears one node, so a placeholder must not repel real pods from a whole zone.
+    terms = [t for t in model.pod_terms if t.required and (not t.anti or t.topology_key == HOST_LABEL)]
+    if model.host_ports and model.labels:
+        terms.append(PodTerm(selector(model.labels), (model.namespace,), HOST_LABEL, True, True))
+    if any(term.anti and matches(term.selector, model.labels) for term in terms):
+        terms.append(PodTerm(selector(labels), (NAMESPACE,), HOST_LABEL, True, True))
+    return Shape(
+        model.requests,
+        NAMESPACE,
+        labels,
+        Owner("ReplicaSet", name),
+        model.extended,
+        model.node_terms,
+        tolerations=model.tolerations,
+        pod_terms=tuple(terms),
+        priority=marks.PLACEHOLDER_PRIORITY,
+        safe_to_evict="true",
+    )
+
+
+def _stated(entry: Headroom) -> Shape:
+    return Shape(
+        Resources(entry.cpu, entry.memory, entry.gpu, 1),
+        node_terms=(selector(entry.selector),) if entry.selector else (),
+        tolerations=(Toleration(GPU, "Exists", "", "NoSchedule"),) if entry.gpu else (),
+    )
+
+
+def _deployment(entry: Headroom, scene: Scene) -> Workload | None:
+    if not entry.deployment:
+        return None
+    namespace, name = entry.deployment.split("/")
+    return next((w for w in scene.cluster.deployments if w.name == name and w.namespace == namespace), None)
+
+
+def _wanted(entry: Headroom, shape: Shape, workload: Workload | None, scene: Scene) -> tuple[int, str]:
+    basis, value, text = entry.pods
+    if basis == "count":
+        return int(value), "a fixed number"
+    if basis in ("share", "growth"):
+        whole = workload.replicas if workload else _demand_in_pods(shape, scene)
+        reason = (
+            f"{text} of {whole} replicas" if workload else f"{text} of requests worth {whole:.1f} such pods"
+        )
+    else:
+        whole = sum(
+            _in_use(site) * (site.host.node.capacity.cpu / 1000 if basis == "cores" else 1)
+            for site in _sites_for(shape, scene)
+        )
+        reason = f"{text}, with {whole:.1f} in use"
+    return math.ceil(round(value * whole, 9)), reason
+
+
+def _sites_for(shape: Shape, scene: Scene) -> list[Site]:
+    """The nodes whose demand the entry follows. Taints that come and go must not change that."""
+    if not shape.node_terms:
+        return list(scene.sites.values())
+    return [site for site in scene.sites.values() if fit.suits(shape, site.host.node.labels, (), site.name)]
+
+
+def _demand_in_pods(shape: Shape, scene: Scene) -> float:
+    """Real requests as a number of pods of the shape, by its GPUs, else its CPU, else its memory."""
+    i = next(i for i in (2, 0, 1) if shape.requests[i])
+    return sum(site.host.demand[i] for site in _sites_for(shape, scene)) / shape.requests[i]
+
+
+def _in_use(site: Site) -> float:
+    """An elastic node counts only as far as real pods fill it, so those bought for headroom add none."""
+    if not site.elastic:
+        return 1.0
+    usable = site.host.node.allocatable.minus(site.host.overhead)
+    return max((site.host.demand[i] / usable[i] for i in range(3) if usable[i] > 0), default=0.0)
+
+
+def _fits_somewhere(shape: Shape, scene: Scene) -> bool:
+    machines = (group.machine for group in scene.groups.values() if group.elastic and group.machine)
+    nodes = (site.host.node for site in scene.sites.values())
+    return any(
+        each.allocatable.holds(shape.requests) and fit.suits(shape, each.labels, each.taints)
+        for each in machines
+    ) or any(
+        each.allocatable.holds(shape.requests) and fit.suits(shape, each.labels, each.taints, each.name)
+        for each in nodes
+    )
+
+
+def _size(shape: Shape) -> str:
+    cpu, memory, gpu, *_ = shape.requests
+    return f"{quantity.show_cpu(cpu)} CPU / {quantity.show_bytes(memory)}" + (f" / {gpu} GPU" if gpu else "")
