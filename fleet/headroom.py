@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 
 from fleet import fit, marks, quantity, schedules
-from fleet.cluster import Owner, Shape, Workload
+from fleet.cluster import Host, Owner, Shape, Workload
 from fleet.config.capacity import Headroom
 from fleet.constraints import HOST_LABEL, PodTerm, Toleration, matches, selector
 from fleet.plan import Notice, Reserve
@@ -132,10 +132,13 @@ def _demand_in_pods(shape: Shape, scene: Scene) -> float:
 
 def _in_use(site: Site) -> float:
     """An elastic node counts only as far as real pods fill it, so those bought for headroom add none."""
-    if not site.elastic:
-        return 1.0
-    usable = site.host.node.allocatable.minus(site.host.overhead)
-    return max((site.host.demand[i] / usable[i] for i in range(3) if usable[i] > 0), default=0.0)
+    return share_of(site.host, site.host.demand) if site.elastic else 1.0
+
+
+def share_of(host: Host, requests: Resources) -> float:
+    """The largest share that requests take of the CPU, memory or GPUs that DaemonSets leave."""
+    usable = host.node.allocatable.minus(host.overhead)
+    return max((requests[i] / usable[i] for i in range(3) if usable[i] > 0), default=0.0)
 
 
 def _fits_somewhere(shape: Shape, scene: Scene) -> bool:

@@ -35,6 +35,8 @@ class _Load(NamedTuple):
     overhead: Resources
     """What DaemonSets take of each node."""
     machines: tuple[Machine, ...]
+    in_use: bool
+    """It runs pods other than DaemonSets and placeholders."""
 
 
 def minimums(scene: Scene) -> dict[str, int]:
@@ -47,7 +49,7 @@ def reading(scene: Scene, pool: Pool) -> Reading:
     """What the pool's rule wants, and why."""
     rule = pool.utilisation
     load = _load(scene, pool) if rule else None
-    if not (rule and load):
+    if not (rule and load and load.in_use):
         return Reading(0, "no pods run on the pool")
     shares = {name: load.requests[i] / load.allocatable[i] for name, i in _watched(rule, load).items()}
     name = max(shares, key=shares.__getitem__, default="CPU")
@@ -74,12 +76,15 @@ def would_trigger(scene: Scene, pool: Pool, requests: Resources, allocatable: Re
     """
     rule = pool.utilisation
     load = _load(scene, pool) if rule and allocatable != NOTHING else None
-    return bool(rule and load and _too_full(rule, load, requests, allocatable))
+    if not (rule and load):
+        return False
+    gains_pods = requests.pods > load.requests.pods
+    return (load.in_use or gains_pods) and _too_full(rule, load, requests, allocatable)
 
 
 def _load(scene: Scene, pool: Pool) -> _Load | None:
     hosts = [site.host for site in scene.elastic if site.pool is pool and not site.leaving]
-    if not any(host.demand.pods for host in hosts):
+    if not hosts:
         return None
     groups = [group for group in scene.groups.values() if group.pool == pool.name]
     overhead = Resources(*(amount // len(hosts) for amount in total(host.overhead for host in hosts)))
@@ -96,7 +101,8 @@ def _load(scene: Scene, pool: Pool) -> _Load | None:
         requests = requests.plus(overhead.times(booting))
     machines = tuple(group.machine for group in groups if group.machine)
     node = max((machine.allocatable for machine in machines), default=node)
-    return _Load(sum(group.target for group in groups), requests, allocatable, node, overhead, machines)
+    size, in_use = sum(group.target for group in groups), any(host.demand.pods for host in hosts)
+    return _Load(size, requests, allocatable, node, overhead, machines, in_use)
 
 
 def _watched(rule: Utilisation, load: _Load) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """Capacity ahead of demand: headroom, schedules and utilisation rules."""
 
 import re
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, PlainValidator, WithJsonSchema, field_validator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
 from fleet import quantity
 from fleet.config.fields import Bytes, Count, Cpu, Duration, Name, Percent, Section
@@ -158,3 +159,13 @@ class Headroom(Section):
         if self.min > self.max:
             raise ValueError(f"min {self.min} is above max {self.max}; lower min or raise max")
         return self
+
+
+def _named_once(entries: tuple[Headroom, ...]) -> tuple[Headroom, ...]:
+    for name, count in Counter(entry.name for entry in entries).items():
+        if count > 1:
+            raise ValueError(f"{count} headroom entries are named {name}; give each its own name")
+    return entries
+
+
+HeadroomEntries = Annotated[tuple[Headroom, ...], AfterValidator(_named_once)]
