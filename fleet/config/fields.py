@@ -1,16 +1,51 @@
-"""The value types of the configuration file."""
+"""The value types of the configuration file.
 
+Every scalar of the file arrives here as the text that was typed, so the field decides what it means.
+"""
+
+import re
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from fleet import quantity
 
-_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+MAX_DURATION = 366 * 24 * quantity.HOUR
+
+
+class KeyFault(ValueError):
+    """A validator's complaint about one key beneath its section, so that the right line can be shown."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_emptied(cls, given: Any) -> Any:
+        """A section or list whose every line is commented out counts as left out."""
+        if not isinstance(given, dict) or None not in given.values():
+            return given
+        fields = cls.model_fields
+        nested = {name for name in fields if isinstance(fields[name].default, Section | tuple | dict)}
+        return {key: value for key, value in given.items() if value is not None or key not in nested}
 
 
 class Portion(NamedTuple):
@@ -23,31 +58,99 @@ class Portion(NamedTuple):
         return self.value * whole if self.is_share else self.value
 
 
+def _text(value: Any) -> str:
+    if value is None:
+        raise ValueError("has no value; give it one, or remove it")
+    if isinstance(value, list | dict):
+        raise ValueError("takes a single value, not a list or a section")
+    return str(value).strip()
+
+
+def _count(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]+\.[0-9]{3}", value):
+        raise ValueError(f"{value[:40]} may be a fraction or thousands; write it with digits alone")
+    return value
+
+
+def _cpu(value: Any) -> int:
+    text = _text(value)
+    if re.fullmatch(r"[0-9.]+[kMGTPE]i?", text):
+        raise ValueError(f"{text[:40]!r} is not an amount of CPU; write cores (2) or millicores (600m)")
+    return quantity.millis(text)
+
+
+def _bytes(value: Any) -> int:
+    text = _text(value)
+    size = quantity.whole(text)
+    if size and isinstance(value, str) and not re.search(r"[kMGTPE]i?$", text):
+        number, unit = text.rstrip("mun"), "bytes" if text[-1] not in "mun" else "fractions of a byte"
+        raise ValueError(f"{text} would be read as {unit}; give a unit, like {number}Mi or {number}Gi")
+    return size
+
+
 def _duration(value: Any) -> float:
-    return 0.0 if str(value) == "0" else quantity.seconds(str(value))
+    text = _text(value)
+    span = 0.0 if text == "0" else quantity.seconds(text)
+    if span > MAX_DURATION:
+        raise ValueError(f"{text} is over a year; shorten it")
+    return span
 
 
 def _percent(value: Any) -> float:
-    text = str(value).strip()
-    if not text.endswith("%"):
-        raise ValueError(f"{text[:40]!r} is not a percentage; write it with its sign, like 70%")
+    text = _text(value)
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,20})? ?%", text):
+        raise ValueError(f"{text[:40]!r} is not a percentage; write it with its sign, like 70% or 72.5%")
     return quantity.millis(text[:-1]) / 100_000
 
 
+def _share(value: Any) -> float:
+    share = _percent(value)
+    if not 0 < share <= 1:
+        raise ValueError(f"{value} is out of range; give more than 0% and at most 100%")
+    return share
+
+
 def _portion(value: Any) -> Portion:
-    text = str(value).strip()
+    text = _text(value)
     if text.endswith("%"):
         return Portion(_percent(text), True)
-    if not text.isdecimal():
+    if not re.fullmatch(r"[0-9]{1,6}", text):
         raise ValueError(f"{text[:40]!r} is neither a count nor a percentage; write it like 3 or 10%")
     return Portion(int(text), False)
 
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$")]
-Count = Annotated[int, Field(ge=0, le=100_000)]
+def _name(text: str) -> str:
+    if not re.fullmatch(_NAME, text):
+        raise ValueError(
+            f"{text[:50]!r} is not a name; use up to 40 lower-case letters, digits and inner hyphens"
+        )
+    return text
+
+
+def _file(value: Any, info: ValidationInfo) -> Path:
+    text = _text(value)
+    if not text or not text.isprintable():
+        raise ValueError("is not a path; name a file, or remove it")
+    try:
+        return Path((info.context or {}).get("folder", "")) / Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text[:40]!r} is in an unknown home folder; write the full path") from None
+
+
+def _written(title: str, example: str, bare_numbers: bool = True) -> WithJsonSchema:
+    kinds = ["string", "number"] if bare_numbers else "string"
+    return WithJsonSchema({"type": kinds, "title": title, "examples": [example]})
+
+
+_NAME = r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$"
+
+Name = Annotated[str, AfterValidator(_name), WithJsonSchema({"type": "string", "pattern": _NAME})]
+Count = Annotated[int, Field(ge=0, le=100_000), BeforeValidator(_count)]
 Dollars = Annotated[float, Field(gt=0)]
-Cpu = Annotated[int, BeforeValidator(lambda value: quantity.millis(str(value))), _TEXT_OR_NUMBER]
-Bytes = Annotated[int, BeforeValidator(lambda value: quantity.whole(str(value))), _TEXT_OR_NUMBER]
-Duration = Annotated[float, BeforeValidator(_duration), _TEXT_OR_NUMBER]
-Percent = Annotated[float, Field(gt=0, le=1), BeforeValidator(_percent), WithJsonSchema({"type": "string"})]
-CountOrShare = Annotated[Portion, PlainValidator(_portion), _TEXT_OR_NUMBER]
+Cpu = Annotated[int, BeforeValidator(_cpu), _written("CPU", "600m")]
+Bytes = Annotated[int, BeforeValidator(_bytes), _written("Size", "4Gi")]
+Duration = Annotated[float, BeforeValidator(_duration), _written("Duration", "1h30m")]
+Percent = Annotated[float, BeforeValidator(_share), _written("Percentage", "70%", bare_numbers=False)]
+CountOrShare = Annotated[Portion, PlainValidator(_portion), _written("Count or percentage", "10%")]
+File = Annotated[Path, BeforeValidator(_file)]
+"""A relative path starts from the configuration file's folder."""

@@ -1,0 +1,49 @@
+"""The `spillway` command. Each subcommand is imported only when it runs, so the light ones start fast."""
+
+import importlib
+
+import click
+
+SECTIONS = {
+    "Try it": {
+        "demo": "Watch Spillway scale an emulated project. Needs no cloud.",
+        "simulate": "Compare its bill with the stock autoscaler's on a trace.",
+    },
+    "Set it up": {
+        "init": "Write a configuration from a project's MIGs.",
+        "validate": "Check a configuration, offline.",
+        "schema": "Print the configuration's JSON Schema, for editors.",
+        "flags": "Print the cluster-autoscaler flags that it needs.",
+        "doctor": "Check the project, the cluster and the autoscaler.",
+    },
+    "Run it": {
+        "serve": "Serve the provider and the expander, and steer the cluster.",
+        "status": "Show pools, cost, waste and failures.",
+        "explain": "Say why a pool was chosen, or why a node is still there.",
+        "cleanup": "Take Spillway's marks off the cluster.",
+    },
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in SECTIONS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"spillway.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, summary in section.items()])
+
+
+@click.group(
+    cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="spillway-autoscaler", prog_name="spillway")
+def main() -> None:
+    """Compute Engine for the Kubernetes cluster-autoscaler: fixed pools first, least waste after."""
