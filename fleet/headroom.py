@@ -46,7 +46,10 @@ class Reserver:
             reason += f", {'raised to its min' if count > wanted else 'cut to its max'}"
         if count and not _fits_somewhere(shape, scene):
             self._notice("HeadroomFitsNowhere", entry, f"no node or pool can take a pod of {_size(shape)}")
-        yield Reserve(entry.name, shape, count, f"room for {count} of {_size(shape)}: {reason}")
+        reason = f"room for {count} of {_size(shape)}: {reason}"
+        if stranded := count and _stranded(shape, scene):
+            reason += f"; {stranded} more stand in for room on nodes that take no pods now"
+        yield Reserve(entry.name, shape, count + stranded, reason)
 
     def _shape(self, entry: Headroom, workload: Workload | None) -> Shape:
         """One object for as long as its source is unchanged, since decisions are cached by shape."""
@@ -139,6 +142,19 @@ def share_of(host: Host, requests: Resources) -> float:
     """The largest share that requests take of the CPU, memory or GPUs that DaemonSets leave."""
     usable = host.node.allocatable.minus(host.overhead)
     return max((requests[i] / usable[i] for i in range(3) if usable[i] > 0), default=0.0)
+
+
+def _stranded(shape: Shape, scene: Scene) -> int:
+    """Placeholders whose room no real pod can take, as their node has since been cordoned or tainted."""
+    return sum(
+        pod.shape.placeholder
+        and pod.shape.requests == shape.requests
+        and shape.labels.items() <= pod.shape.labels.items()
+        for site in scene.sites.values()
+        if (node := site.host.node).taints or node.cordoned
+        if not site.leaving and (node.cordoned or not fit.suits(shape, node.labels, node.taints, node.name))
+        for pod in site.host.movable
+    )
 
 
 def _fits_somewhere(shape: Shape, scene: Scene) -> bool:
