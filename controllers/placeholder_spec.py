@@ -79,7 +79,7 @@ def _affinity(shape: Shape) -> dict[str, Any]:
 
 
 def _pod_term(term: PodTerm) -> dict[str, Any]:
-    scope = {"namespaceSelector": {}} if term.namespaces is None else {"namespaces": list(term.namespaces)}
+    scope: dict[str, Any] = {"namespaces": term.namespaces} if term.namespaces else {"namespaceSelector": {}}
     selector = {"matchExpressions": _expressions(term.selector)}
     return {"labelSelector": selector, "topologyKey": term.topology_key, **scope}
 

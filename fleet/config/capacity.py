@@ -1,7 +1,6 @@
 """Capacity ahead of demand: headroom, schedules and utilisation rules."""
 
 import re
-from collections import Counter
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
@@ -10,12 +9,11 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
 from fleet import quantity
-from fleet.config.fields import Bytes, Count, Cpu, Duration, Name, Percent, Section
+from fleet.config.fields import Bytes, Count, Cpu, Duration, KeyFault, Name, Percent, Section
+from fleet.config.machines import _labels
 
 MOST_PLACEHOLDERS = 5000
-_LONGEST_WINDOW = 366 * 24 * quantity.HOUR
 _RATIO = re.compile(r"([0-9]{1,6}) per (?:([1-9][0-9]{0,5}) )?(core|node)s?")
-_LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
 
@@ -54,10 +52,10 @@ class Window(Section):
 
     @model_validator(mode="after")
     def _has_a_length(self) -> Self:
-        if not 0 < self.duration <= _LONGEST_WINDOW:
-            raise ValueError("duration must be above zero and at most 366d; write it like 10h")
+        if not self.duration:
+            raise KeyFault("the window would never be open; give a duration like 10h", "duration")
         if self.lead > 24 * quantity.HOUR:
-            raise ValueError("lead must be at most 24h; for more, open the window earlier")
+            raise KeyFault("is over 24h; open the window earlier instead", "lead")
         return self
 
 
@@ -79,9 +77,9 @@ class Utilisation(Section):
         if self.step and self.target:
             raise ValueError("a rule grows by a step or back to a target; remove one of the two")
         if self.above == 1:
-            raise ValueError("requests never pass 100% of allocatable; lower above")
+            raise KeyFault("requests never pass 100% of allocatable; lower it", "above")
         if self.target and self.target > self.above:
-            raise ValueError("the rule would fire again at its own target; put target below above")
+            raise KeyFault("the rule would fire again at this share; put target below above", "target")
         return self
 
 
@@ -117,7 +115,7 @@ class Headroom(Section):
     """The memory request of one pod."""
     gpu: Count = 0
     """The GPUs of one pod. Room for GPUs may be on nodes tainted nvidia.com/gpu."""
-    selector: dict[str, str] = Field(default_factory=dict)
+    selector: Annotated[dict[str, str], AfterValidator(_labels)] = Field(default_factory=dict)
     """Labels of the nodes that the room must be on."""
     deployment: str | None = None
     """A Deployment, as namespace/name, whose requests, selectors and tolerations stand in for the above."""
@@ -139,14 +137,6 @@ class Headroom(Section):
             raise ValueError(f"{name[:40]!r} is not namespace/name; write it like default/web")
         return name
 
-    @field_validator("selector")
-    @classmethod
-    def _holds_labels(cls, labels: dict[str, str]) -> dict[str, str]:
-        for key, value in labels.items():
-            if not (re.fullmatch(f"({_DNS}/)?{_LABEL}", key) and re.fullmatch(f"({_LABEL})?", value)):
-                raise ValueError(f"{key[:40]!r}: {value[:40]!r} is not a label; write it like disk: ssd")
-        return labels
-
     @model_validator(mode="after")
     def _has_one_shape(self) -> Self:
         sized = self.cpu or self.memory or self.gpu
@@ -155,17 +145,20 @@ class Headroom(Section):
         if not (self.deployment or sized):
             raise ValueError("say what to keep room for: add cpu and memory, or deployment")
         if self.pods.basis == "count" and self.pods.value > MOST_PLACEHOLDERS:
-            raise ValueError(f"room is kept for at most {MOST_PLACEHOLDERS} pods; use fewer, larger ones")
+            raise KeyFault(
+                f"room is kept for at most {MOST_PLACEHOLDERS} pods; use fewer, larger ones", "pods"
+            )
         if self.min > self.max:
-            raise ValueError(f"min {self.min} is above max {self.max}; lower min or raise max")
+            raise KeyFault(f"min {self.min} is above max {self.max}; lower min or raise max", "min")
         return self
 
 
 def _named_once(entries: tuple[Headroom, ...]) -> tuple[Headroom, ...]:
-    for name, count in Counter(entry.name for entry in entries).items():
-        if count > 1:
-            raise ValueError(f"{count} headroom entries are named {name}; give each its own name")
+    names = [entry.name for entry in entries]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise KeyFault(f"two headroom entries are named {name}; rename one", index, "name")
     return entries
 
 
-HeadroomEntries = Annotated[tuple[Headroom, ...], AfterValidator(_named_once)]
+HeadroomEntries = Annotated[tuple[Headroom, ...], Field(max_length=500), AfterValidator(_named_once)]
