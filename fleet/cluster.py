@@ -1,5 +1,6 @@
 """Slim, immutable pictures of the cluster's objects. Times are seconds since the epoch."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -51,6 +52,16 @@ class Shape:
         """Comes and goes with its node, and never has to be moved."""
         return self.mirror or (self.owner is not None and self.owner.kind == "DaemonSet")
 
+    @property
+    def expendable(self) -> bool:
+        """Of such low priority that the autoscaler neither buys nor keeps a node for it."""
+        return self.priority < marks.PLACEHOLDER_PRIORITY
+
+    @cached_property
+    def picky(self) -> bool:
+        """Asks more of a node than room."""
+        return any((self.node_terms, self.preferred_node_terms, self.claims, self.host_ports, self.extended))
+
     @cached_property
     def placeholder(self) -> bool:
         return marks.PLACEHOLDER in self.labels and self.priority == marks.PLACEHOLDER_PRIORITY
@@ -96,6 +107,11 @@ class Node(msgspec.Struct, frozen=True):
     cordoned: bool = False
     version: str = ""
 
+    @property
+    def starting(self) -> bool:
+        """Not Ready, and has been that way since it registered."""
+        return not self.ready and self.ready_changed <= self.created + 10
+
 
 class Host:
     """A node with its pods. Reuse the object for as long as neither changes: it caches sums."""
@@ -107,6 +123,20 @@ class Host:
         self.free = node.allocatable.minus(self.used)
         self.movable = tuple(pod for pod in pods if not (pod.shape.per_node or pod.terminating))
         """The pods that would need another node if this one went, placeholders included."""
+
+    @cached_property
+    def evictees(self) -> tuple[Pod, ...]:
+        """The movable pods that the autoscaler has to find room for."""
+        return tuple(pod for pod in self.movable if not pod.shape.expendable)
+
+    @cached_property
+    def shapes(self) -> Counter[Shape]:
+        """How many pods of each shape stay on it, not counting those that are terminating."""
+        return Counter(pod.shape for pod in self.pods if not pod.terminating)
+
+    @property
+    def usable(self) -> bool:
+        return self.node.ready and not self.node.cordoned
 
     @cached_property
     def demand(self) -> Resources:

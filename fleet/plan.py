@@ -19,6 +19,12 @@ class NodeMarks(NamedTuple):
     annotations: tuple[tuple[str, str], ...] = ()
 
 
+BLOCKED = frozenset(
+    {"safe-to-evict", "bare-pod", "kube-system", "local-storage", "job", "pod-disruption-budget", "refused"}
+)
+"""Verdict codes of nodes that one of their pods keeps from being drained."""
+
+
 class Verdict(NamedTuple):
     marks: NodeMarks
     code: str

@@ -1,4 +1,4 @@
-"""Builders that let a test mention only what it is about. The machines are invented, and so are their prices."""
+"""Builders that let a test mention only what it is about. Machines and prices are invented."""
 
 import itertools
 

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from fleet.config.capacity import Headroom
-from fleet.config.fields import Bytes, Count, Dollars, Section
+from fleet.config.capacity import HeadroomEntries
+from fleet.config.fields import Bytes, Count, Dollars, KeyFault, Section
 from fleet.config.load import Load
 from fleet.config.machines import Prices
 from fleet.config.pools import Pool
@@ -44,7 +44,7 @@ class Config(Section):
     limits: Limits = Limits()
     features: Features = Features()
     prices: Prices = Prices()
-    headroom: tuple[Headroom, ...] = ()
+    headroom: HeadroomEntries = ()
     load: Load | None = None
     provider: Provider = Provider()
     expander: Expander = Expander()
@@ -60,14 +60,20 @@ class Config(Section):
     def _pools_are_distinct(self) -> Self:
         owners: dict[str, str] = {}
         names: set[str] = set()
-        for pool in self.pools:
+        for at, pool in enumerate(self.pools):
             if pool.name in names:
-                raise ValueError(f"two pools are named {pool.name}; rename one")
+                raise KeyFault(f"two pools are named {pool.name}; rename one", "pools", at, "name")
             names.add(pool.name)
-            for mig in pool.migs:
+            for place, mig in enumerate(pool.migs):
+                key = ("pools", at, "migs", place)
                 if mig.project not in ("", self.project):
-                    raise ValueError(f"MIG {mig.id} is in project {mig.project}; list only {self.project}'s")
+                    raise KeyFault(
+                        f"this MIG is in project {mig.project}; list only those in {self.project}", *key
+                    )
                 if mig.id in owners:
-                    raise ValueError(f"MIG {mig.id} is listed in {owners[mig.id]} and {pool.name}; keep one")
+                    raise KeyFault(
+                        f"MIG {mig.id} is already listed in pool {owners[mig.id]}; keep it in one pool only",
+                        *key,
+                    )
                 owners[mig.id] = pool.name
         return self

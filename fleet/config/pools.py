@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from fleet.config.capacity import Schedule, Utilisation
-from fleet.config.fields import Count, CountOrShare, Dollars, Duration, Name, Portion, Section
+from fleet.config.fields import Count, CountOrShare, Dollars, Duration, KeyFault, Name, Portion, Section
 from fleet.config.load import Thresholds
 from fleet.config.machines import Template
 from fleet.config.migs import MigName
@@ -81,13 +81,14 @@ class Pool(Section):
             for name in _ELASTIC_ONLY:
                 if name in self.model_fields_set:
                     key = Pool.model_fields[name].alias or name
-                    raise ValueError(f"a fixed pool is never resized; remove {key}, or make it elastic")
+                    raise KeyFault(f"a fixed pool is never resized; remove {key}, or make it elastic", key)
             return self
         if self.selector:
-            raise ValueError("an elastic pool is resized through its MIGs; list migs instead of a selector")
+            raise KeyFault("an elastic pool is resized through MIGs; list its migs instead", "selector")
         if "max" not in self.model_fields_set:
             raise ValueError("an elastic pool needs a limit; add max")
-        for least in (self.min, *(schedule.min for schedule in self.schedules)):
+        minimums = {("schedules", at, "min"): each.min for at, each in enumerate(self.schedules)}
+        for path, least in ((("min",), self.min), *minimums.items()):
             if least > self.max:
-                raise ValueError(f"min {least} is above max {self.max}; lower min or raise max")
+                raise KeyFault(f"min {least} is above max {self.max}; lower min or raise max", *path)
         return self

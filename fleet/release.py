@@ -1,0 +1,162 @@
+"""Hold and release: which elastic nodes the autoscaler may remove now.
+
+Every elastic node is held unless this module finds that it can go: it is empty or dead, or its pods fit on
+nodes that stay and the saving has come to outweigh moving them.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+from fleet import marks, quantity
+from fleet.blockers import Blocker
+from fleet.review import LEAST_SAVING, Review, patience, pool_of
+from fleet.scene import Site
+from fleet.space import Trial
+
+BOOT_ALLOWANCE = 600.0
+"""A node that has never been Ready counts as dead after this long."""
+DRAIN_PATIENCE = 180.0
+"""A released node that is not being drained by then is blocked by something that we cannot see."""
+RETRY_AFTER = 900.0
+CLAIM_TIME = 120.0
+"""For this long a pending pod is expected to take free room. An older one is stuck on something else."""
+
+
+class Releaser:
+    """Keeps the timers. After a restart they start again, which only delays a release."""
+
+    def __init__(self) -> None:
+        self.unneeded: dict[str, float] = {}
+        """Since when each node could have gone."""
+        self._released: dict[str, float] = {}
+        self._refused: dict[str, float] = {}
+        self._examined: dict[str, float] = {}
+
+    def screen(self, review: Review, hot: Mapping[str, str], blocked: Mapping[str, Blocker]) -> list[Site]:
+        """Settle the nodes that need no weighing, and return the rest."""
+        scene, now = review.scene, review.scene.now
+        self._refused = {name: until for name, until in self._refused.items() if until > now}
+        candidates, draining = [], []
+        for site in scene.elastic:
+            node, pace = site.host.node, pool_of(site).pace
+            if site.leaving:
+                review.release(site, "leaving", "the autoscaler is removing it")
+                draining += site.host.evictees
+            elif not node.ready:
+                if not node.starting or now >= node.created + BOOT_ALLOWANCE:
+                    review.release(site, "dead", "it is not Ready, so the autoscaler may remove it")
+                else:
+                    review.hold(site, "starting", "it is still starting")
+                    review.wake(node.created + BOOT_ALLOWANCE)
+            elif site.name in hot:
+                review.hold(site, "hot", hot[site.name])
+            elif _held_by_another(site):
+                review.hold(site, "scale-down-disabled", "someone else has annotated it scale-down-disabled")
+            elif site.group and site.group.problem:
+                review.hold(site, "group-problem", site.group.problem)
+            elif site.name in blocked:
+                review.hold(site, *blocked[site.name])
+            elif site.name in self._refused and site.host.evictees:
+                review.hold(
+                    site, "refused", "the autoscaler would not drain it when released; its log says why"
+                )
+                review.wake(self._refused[site.name])
+            elif site.host.demand.pods and not scene.config.features.bring_home:
+                review.hold(site, "in-use", "it runs pods, and features.bring_home is off")
+            elif site.host.demand.pods and not pace.disruption_budget.value:
+                review.hold(site, "disruption-budget", "it runs pods, and its pool's disruption budget is 0")
+            else:
+                candidates.append(site)
+        fresh = [p for p in scene.cluster.pending if now < p.created + CLAIM_TIME and not p.shape.per_node]
+        waiting = [pod for pod in fresh if not (pod.shape.expendable or pod.terminating)]
+        review.wake(min((pod.created + CLAIM_TIME for pod in waiting), default=math.inf))
+        review.space.claim([*draining, *waiting])
+        return candidates
+
+    def weigh(self, review: Review, candidates: list[Site], replaced: Collection[str]) -> list[Site]:
+        """Release what can go, and return the nodes that stay only because their pods need the room.
+
+        Nodes in `replaced` have successors waiting, so their saving is settled.
+        """
+        now = review.scene.now
+        unneeded, released, needed = {}, {}, []
+        self._examined = {site.name: self._examined.get(site.name, 0.0) for site in candidates}
+        for site in sorted(candidates, key=lambda site: (site.name not in replaced, self._turn(site))):
+            name, node = site.name, site.host.node
+            if review.space.effort < 0 and site.host.evictees:
+                review.hold(site, "unexamined", "other nodes are being examined first")
+                review.wake(now + 1)
+                continue
+            self._examined[name] = now
+            trial = review.space.trial([site])
+            saving = site.price - sum(
+                _idle_price(to.site) for to in {m.to for m in trial.moves} if name not in replaced
+            )
+            if objection := self._objection(review, site, trial, saving):
+                review.hold(site, *objection)
+                needed += [site] if objection.code in ("needed", "minimum") else []
+                continue
+            since = unneeded[name] = self.unneeded.get(name, now)
+            cooled = node.created + pool_of(site).pace.cooldown
+            due = max(since + patience([site], saving or math.inf), cooled)
+            what = f"its {len(trial.moves)} pod(s) fit elsewhere" if trial.moves else "it is empty"
+            if now < due and name not in self._released and name not in replaced:
+                wait = quantity.show_seconds(due - since)
+                code = "cooldown" if due == cooled else "idle"
+                review.hold(site, code, f"{what}; it goes once that has been so for {wait}")
+                review.wake(due)
+            elif queue := review.queue(site):
+                review.hold(site, *queue)
+            elif trial.moves and now >= self._released.get(name, now) + DRAIN_PATIENCE:
+                self._refused[name] = now + RETRY_AFTER
+                review.hold(
+                    site, "refused", "the autoscaler would not drain it when released; its log says why"
+                )
+            else:
+                released[name] = self._released.get(name, now)
+                review.wake(released[name] + DRAIN_PATIENCE)
+                if name in replaced:
+                    review.release(site, "replaced", "its cheaper successor is Ready", trial.moves)
+                else:
+                    code = "consolidated" if trial.moves else "empty"
+                    review.release(site, code, f"{what}, which saves ${saving:.4f}/h", trial.moves)
+        self.unneeded, self._released = unneeded, released
+        return needed
+
+    def _turn(self, site: Site) -> tuple[bool, bool, bool, float, float, str]:
+        """Releases under way, then empty nodes, then the most money for the fewest pods."""
+        yield_ = site.price / (site.host.demand.pods or 0.5)
+        waited = 0.0 if site.name in self.unneeded else self._examined[site.name]
+        return (
+            site.name not in self._released,
+            bool(site.host.evictees),
+            site.name not in self.unneeded,
+            waited,
+            -yield_,
+            site.name,
+        )
+
+    @staticmethod
+    def _objection(review: Review, site: Site, trial: Trial, saving: float) -> Blocker | None:
+        if site.name in review.space.receiving:
+            return Blocker("receiving", "pods that are pending or being moved need its room")
+        if trial.stuck:
+            shape = trial.stuck[0].shape
+            if shape.placeholder:
+                return Blocker("needed", f"it keeps headroom {shape.labels[marks.PLACEHOLDER]} free")
+            rules = shape.picky or shape.pod_terms or shape.spreads
+            why = "has room for it that its affinity, spread or volumes allow" if rules else "has room for it"
+            return Blocker("needed", f"pod {trial.stuck[0].key} needs it: no other node {why}")
+        if trial.moves and saving <= LEAST_SAVING * site.price:
+            return Blocker("no-saving", "its pods would only move to an idle node that costs as much")
+        return review.objection([site], trial.moves)
+
+
+def _idle_price(site: Site | None) -> float:
+    """What it costs to keep a node that would otherwise have gone."""
+    return site.price if site and not site.host.evictees else 0.0
+
+
+def _held_by_another(site: Site) -> bool:
+    annotations = site.host.node.annotations
+    return annotations.get(marks.SCALE_DOWN_DISABLED) == "true" and annotations.get(marks.STATE) != marks.HELD

@@ -1,0 +1,218 @@
+"""Replacement: buy cheaper nodes, and release the old ones only once the new ones are Ready.
+
+A swap is written on its old nodes, so a restart carries it on. It always lowers the bill and a failed one is
+not tried again for a while, so it cannot loop.
+"""
+
+import math
+from collections import Counter
+
+import msgspec
+
+from fleet import ca_flags, marks, swaps
+from fleet.bounds import Allowance
+from fleet.groups import Group
+from fleet.plan import Notice
+from fleet.review import Review, patience, pool_of
+from fleet.scene import Scene, Site
+
+SEARCH_EVERY = 30.0
+ORDER_WITHIN = 60.0
+"""The autoscaler may have a group backed off for reasons of its own, and then never places the order."""
+FINISH_WITHIN = 900.0
+FIRST_RETRY, LAST_RETRY = 60.0, 1800.0
+_CLOCK_SKEW = 2.0
+
+
+class Swap(msgspec.Struct, frozen=True):
+    """The stored form of `marks.REPLACES`."""
+
+    at: float
+    old: tuple[str, ...]
+    buy: tuple[str, ...]
+    """A group id for each node to buy."""
+
+
+class Replacer:
+    def __init__(self) -> None:
+        self.floors: dict[str, int] = {}
+        self.due: set[str] = set()
+        """Old nodes whose successors are Ready."""
+        self.notices: tuple[Notice, ...] = ()
+        self._swaps: list[Swap] = []
+        self._ended: set[Swap] = set()
+        self._setbacks: dict[str, tuple[float, float, str]] = {}
+        """By group: when to try again, how long that wait was, and what went wrong."""
+        self._offered: dict[str, float] = {}
+        self._searched: tuple[float, object] = (-math.inf, None)
+        self._ripe_at = math.inf
+
+    def moving(self, scene: Scene) -> tuple[set[str], set[str]]:
+        """The names of the nodes being replaced, and of those bought for them. Call it first in a pass."""
+        stored = {swap for site in scene.elastic if (swap := _stored(site))}
+        self._ended &= stored
+        self._swaps += sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
+        for swap in self._swaps[:]:
+            if not (scene.config.features.replace and all(id_ in scene.groups for id_ in swap.buy)):
+                self._end(swap)
+        old = {name for swap in self._swaps for name in swap.old}
+        return old, {site.name for swap in self._swaps for site in _bought(scene, swap)}
+
+    def follow(self, review: Review, candidates: list[Site]) -> list[Site]:
+        """Move each swap along, and return the candidates that are left to weigh."""
+        self.floors, self.due = {}, set()
+        free = {site.name for site in candidates}
+        for swap in self._swaps[:]:
+            if (setback := self._advance(review, swap, free)) is not None:
+                self._end(swap)
+                for id_ in swap.buy:
+                    self._note(id_, setback, review.scene.now)
+        self.notices = tuple(
+            Notice("replacement-failed", id_, f"A replacement by {id_} was called off: {why}.")
+            for id_, (until, _, why) in self._setbacks.items()
+            if until > review.scene.now
+        )
+        return [site for site in candidates if site.name not in review.verdicts]
+
+    def annotations(self) -> dict[str, tuple[tuple[str, str], ...]]:
+        return {
+            name: ((marks.REPLACES, msgspec.json.encode(swap).decode()),)
+            for swap in self._swaps
+            for name in swap.old
+        }
+
+    def propose(self, review: Review, needed: list[Site]) -> None:
+        """Start the best swap among nodes that would otherwise stay, once it has long been on offer."""
+        scene, now = review.scene, review.scene.now
+        taken = {name for swap in self._swaps for name in swap.old}
+        if not (scene.config.features.replace and needed) or len(taken) >= ca_flags.MAX_DRAINS:
+            self._offered = {}
+            return
+        for until, _, _ in self._setbacks.values():
+            review.wake(until)
+        groups = self._sellers(review)
+        sites = []
+        for site in needed:
+            cooled = site.host.node.created + pool_of(site).pace.cooldown
+            review.wake(cooled)
+            if now >= cooled and site.name not in taken and not review.queue(site):
+                sites.append(site)
+        inputs = ([site.host for site in scene.sites.values()], [s.name for s in sites], groups, scene.config)
+        last, seen = self._searched
+        next_search = last + SEARCH_EVERY if inputs != seen else math.inf
+        if now < min(next_search, self._ripe_at):
+            review.wake(min(next_search, self._ripe_at))
+            return
+        self._searched, self._ripe_at = (now, inputs), math.inf
+        proposal = swaps.best_swap(review, sites, groups)
+        self._offered = {s.name: self._offered.get(s.name, now) for s in (proposal.old if proposal else ())}
+        if proposal is None:
+            return
+        ripe_at = min(self._offered.values()) + patience(proposal.old, proposal.saving)
+        if now < ripe_at:
+            self._ripe_at = ripe_at
+            review.wake(ripe_at)
+            return
+        self._offered = {}
+        swap = Swap(now, tuple(site.name for site in proposal.old), tuple(group.id for group in proposal.new))
+        self._swaps.append(swap)
+        self._advance(review, swap, set(swap.old))
+
+    def _sellers(self, review: Review) -> list[Group]:
+        """Groups to buy from: of identical ones, the emptiest; never one that is already growing."""
+        scene = review.scene
+        busy = {id_ for swap in self._swaps for id_ in swap.buy}
+        busy |= {id_ for id_, (until, _, _) in self._setbacks.items() if until > scene.now}
+        allowance = Allowance(scene.config, list(scene.groups.values()), review.advice)
+        coming = _coming(scene)
+        return [
+            group
+            for group in sorted(scene.groups.values(), key=lambda each: (each.target, each.id))
+            if group.can_grow and group.id not in busy and coming[group.id] <= 0 and allowance.room(group)[0]
+        ]
+
+    def _advance(self, review: Review, swap: Swap, free: set[str]) -> str | None:
+        """None while the swap goes on. At its end, what went wrong: empty if nothing did."""
+        scene, now = review.scene, review.scene.now
+        present = [scene.sites[name] for name in swap.old if name in scene.sites]
+        old = [site for site in present if not site.leaving and site.host.evictees]
+        if not old:
+            return None if any(site.leaving and site.host.evictees for site in present) else ""
+        if any(site.name not in free for site in old):
+            return "a node to be replaced can no longer be drained"
+        if now >= swap.at + FINISH_WITHIN:
+            return "it took too long"
+        review.wake(swap.at + FINISH_WITHIN)
+        bought = _bought(scene, swap)
+        awaited = Counter(swap.buy) - Counter(s.group.id for s in bought if s.group and s.host.node.ready)
+        if awaited:
+            if setback := self._order(review, swap, awaited):
+                return setback
+            groups = [scene.groups[id_] for id_ in awaited.elements()]
+            review.space.commit(old, review.space.trial(old, swaps.bins_for(review, groups)).moves)
+            for site in old:
+                review.hold(
+                    site, "replacing", f"it goes once a cheaper node of {', '.join(awaited)} is Ready"
+                )
+        elif not review.space.trial(old).stuck:
+            self.due.update(site.name for site in old)
+        elif len(old) == len(swap.old) and not scene.cluster.pending:
+            return "its pods no longer fit on the new nodes"
+        for site in old:
+            review.space.close(site.name)
+        for site in bought:
+            if site.name in free:
+                review.hold(site, "successor", f"it was bought to replace {', '.join(swap.old)}")
+        return None
+
+    def _order(self, review: Review, swap: Swap, awaited: Counter[str]) -> str:
+        coming = _coming(review.scene)
+        floors = {}
+        for id_, count in awaited.items():
+            group = review.scene.groups[id_]
+            if not group.can_grow:
+                return group.ban or group.problem or "the group cannot grow"
+            if (missing := count - max(0, coming[id_])) > 0:
+                if review.scene.now >= swap.at + ORDER_WITHIN:
+                    return "no node was ordered, or it was lost"
+                floors[id_] = group.target + missing
+                review.wake(swap.at + ORDER_WITHIN)
+        self.floors |= floors
+        return ""
+
+    def _end(self, swap: Swap) -> None:
+        self._swaps.remove(swap)
+        self._ended.add(swap)
+
+    def _note(self, group: str, setback: str, now: float) -> None:
+        _, waited, _ = self._setbacks.pop(group, (0.0, FIRST_RETRY / 2, ""))
+        if setback:
+            wait = min(2 * waited, LAST_RETRY)
+            self._setbacks[group] = (now + wait, wait, setback)
+
+
+def _stored(site: Site) -> Swap | None:
+    text = site.host.node.annotations.get(marks.REPLACES)
+    try:
+        return msgspec.json.decode(text, type=Swap) if text else None
+    except msgspec.DecodeError:
+        return None
+
+
+def _bought(scene: Scene, swap: Swap) -> list[Site]:
+    wanted, bought = Counter(swap.buy), []
+    for site in scene.elastic:
+        new = site.host.node.created >= swap.at - _CLOCK_SKEW and site.name not in swap.old
+        if new and site.group and wanted[site.group.id] > 0 and not site.leaving:
+            wanted[site.group.id] -= 1
+            bought.append(site)
+    return bought
+
+
+def _coming(scene: Scene) -> Counter[str]:
+    """Nodes of each group that are ordered and have yet to be Ready."""
+    coming = Counter({group.id: group.target for group in scene.groups.values()})
+    for site in scene.elastic:
+        if site.group and site.host.node.provider_id not in site.group.leaving:
+            coming[site.group.id] -= not site.host.node.starting
+    return coming

@@ -1,0 +1,124 @@
+"""One pass's ledger of elastic nodes: who stays and why, who goes, and what is left of each budget."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from fleet import ca_flags, marks, schedules, utilisation
+from fleet.blockers import Blocker, Blockers
+from fleet.config.pools import Pool
+from fleet.floor import Rates
+from fleet.plan import Advice, NodeMarks, Verdict
+from fleet.resources import NOTHING, Resources
+from fleet.scene import Scene, Site
+from fleet.space import Bin, Move, Space
+
+MOVE_COST = 0.0005
+"""What evicting one pod is taken to cost, in dollars."""
+LEAST_SAVING = 0.1
+"""No pod is moved to save less than this share of what its node costs."""
+
+
+def pool_of(site: Site) -> Pool:
+    assert site.pool, "an elastic node always has a pool"
+    return site.pool
+
+
+def patience(sites: Sequence[Site], saving: float) -> float:
+    """How long a saving must have been on offer before pods are moved for it.
+
+    Demand may return, or a scale-in may empty the node for free. Waiting until the money lost equals the
+    cost of the move is never worse than twice the best choice in hindsight.
+    """
+    paces = [pool_of(site).pace for site in sites]
+    moves = sum(site.host.demand.pods / pace.thrift for site, pace in zip(sites, paces, strict=True))
+    return max(*(pace.idle_time for pace in paces), moves * MOVE_COST * 3600 / saving if moves else 0.0)
+
+
+class Review:
+    def __init__(self, scene: Scene, space: Space, blockers: Blockers, advice: Advice, rates: Rates) -> None:
+        self.scene = scene
+        self.space = space
+        self.blockers = blockers
+        self.advice = advice
+        self.rates = rates
+        self.verdicts: dict[str, Verdict] = {}
+        self.wake_at = math.inf
+        self._sizes: Counter[str] = Counter()
+        for group in scene.groups.values():
+            self._sizes[group.pool] += group.target
+        self._going: Counter[str] = Counter()
+        self._drains: Counter[str] = Counter()
+        self._totals: dict[str, tuple[Resources, Resources]] = {}
+        for site in scene.elastic:
+            if pool_of(site).utilisation and not site.leaving:
+                requests, size = self._totals.get(pool_of(site).name, (NOTHING, NOTHING))
+                requests = requests.plus(site.host.demand).plus(site.host.overhead)
+                self._totals[pool_of(site).name] = (requests, size.plus(site.host.node.allocatable))
+
+    def wake(self, at: float) -> None:
+        if at > self.scene.now:
+            self.wake_at = min(self.wake_at, at)
+
+    def hold(self, site: Site, code: str, reason: str) -> None:
+        self.verdicts[site.name] = Verdict(NodeMarks(marks.HELD), code, reason)
+
+    def release(self, site: Site, code: str, reason: str, moves: Sequence[Move] = ()) -> None:
+        self.verdicts[site.name] = Verdict(NodeMarks(marks.RELEASED), code, reason)
+        pool = pool_of(site).name
+        if site.group and site.host.node.provider_id not in site.group.leaving:
+            self._going[pool] += 1
+            if site.host.node.ready and site.host.demand.pods:
+                self._drains[pool] += 1
+                self.blockers.spend(site.host)
+        if not site.leaving:
+            self._totals |= self._totals_after([site], moves, ())
+        self.space.commit([site], moves)
+
+    def objection(
+        self, sites: Sequence[Site], moves: Sequence[Move], new: Sequence[Bin] = ()
+    ) -> Blocker | None:
+        """Why the pools cannot spare these nodes, even with the `new` ones."""
+        change = Counter(each.pool for each in new)
+        change.subtract(pool_of(site).name for site in sites)
+        for name, step in change.items():
+            pool = self.scene.pools[name]
+            least = max(schedules.minimum(pool, self.scene.now), self.advice.minimums.get(name, 0))
+            if step < 0 and self._sizes[name] - self._going[name] + step < least:
+                return Blocker("minimum", f"pool {name} is at its minimum of {least}")
+        for name, totals in self._totals_after(sites, moves, new).items():
+            if utilisation.would_trigger(self.scene, self.scene.pools[name], *totals):
+                return Blocker(
+                    "utilisation", f"without it, pool {name} would be too full for its utilisation rule"
+                )
+        return None
+
+    def queue(self, site: Site) -> Blocker | None:
+        """Why the node's pods have to wait their turn to be moved."""
+        if not site.host.demand.pods:
+            return self.blockers.passing(site.host)
+        pool = pool_of(site)
+        allowed = math.ceil(pool.pace.disruption_budget.of(self._sizes[pool.name]))
+        if self._drains[pool.name] >= allowed:
+            return Blocker("disruption-budget", f"pool {pool.name} may drain {allowed} node(s) at a time")
+        if self._drains.total() >= ca_flags.MAX_DRAINS:
+            return Blocker(
+                "disruption-budget", f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
+            )
+        return self.blockers.passing(site.host)
+
+    def _totals_after(
+        self, sites: Sequence[Site], moves: Sequence[Move], new: Sequence[Bin]
+    ) -> dict[str, tuple[Resources, Resources]]:
+        """Requests and allocatable of each pool with a utilisation rule that a move touches."""
+        steps = [(each.pool, each.size.minus(each.free), each.size) for each in new]
+        steps += [(m.to.pool, m.pod.shape.requests, NOTHING) for m in moves if not m.pod.shape.placeholder]
+        for site in sites:
+            requests = site.host.demand.plus(site.host.overhead)
+            steps.append((pool_of(site).name, requests.times(-1), site.host.node.allocatable.times(-1)))
+        totals: dict[str, tuple[Resources, Resources]] = {}
+        for name, requests, size in steps:
+            if name and self.scene.pools[name].utilisation:
+                before = totals.get(name) or self._totals.get(name, (NOTHING, NOTHING))
+                totals[name] = (before[0].plus(requests), before[1].plus(size))
+        return totals

@@ -1,0 +1,217 @@
+"""The cluster's free room, and where the scheduler would put pods that lost their node.
+
+Spillway cannot place a pod. So a move counts as safe only if it works out the way the stock scheduler would
+do it (untainted nodes first, then the emptiest), whichever of the evicted pods comes back first.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from fleet import fit, marks
+from fleet.cluster import Pod, Shape
+from fleet.constraints import HOST_LABEL, ZONE_LABEL, Taint
+from fleet.groups import Group
+from fleet.heat import Heat
+from fleet.neighbours import Change, Labels, Neighbours
+from fleet.plan import Room
+from fleet.resources import Extended, Resources
+from fleet.scene import Scene, Site
+
+EFFORT = 600_000
+"""Pod-against-node checks in one pass. It keeps a pass short in the largest clusters; the rest waits."""
+_SAMPLE = 40
+
+
+@dataclass(eq=False, slots=True)
+class Bin:
+    """A node that pods could go to. One that is yet to be bought has no site."""
+
+    name: str
+    labels: Labels
+    taints: tuple[Taint, ...]
+    size: Resources
+    free: Resources
+    shunned: int
+    """How many soft taints the scheduler sees on it."""
+    extended: Extended = ()
+    spare: Resources | None = None
+    site: Site | None = None
+    pool: str = ""
+    arrivals: tuple[Shape, ...] = ()
+
+
+class Move(NamedTuple):
+    pod: Pod
+    to: Bin
+
+
+class Trial(NamedTuple):
+    moves: list[Move]
+    stuck: list[Pod]
+    """Pods that found no place. With any, the move is off."""
+
+
+class Space:
+    def __init__(self, scene: Scene, heat: Heat, shapes: Collection[Shape], shunned: Collection[str]) -> None:
+        """`shunned` names the nodes that will carry our steering taint."""
+        self._scene = scene
+        self._heat = heat
+        self._shapes = shapes
+        self._shunned = shunned
+        self._neighbours = Neighbours(scene, shapes)
+        self._changes: list[Change] = []
+        self._gone: list[Labels] = []
+        self._closed: set[str] = set()
+        self.receiving: set[str] = set()
+        """Nodes whose room is spoken for."""
+        self.effort = EFFORT
+
+    @cached_property
+    def bins(self) -> list[Bin]:
+        """Nodes with room for anything, in about the order that the scheduler likes them."""
+        least = Resources(*map(min, zip(*(s.requests for s in self._shapes if not s.per_node), strict=True)))
+        bins = []
+        for name, site in self._scene.sites.items():
+            node, free = site.host.node, site.host.free
+            if site.host.usable and not site.leaving and name not in self._heat.hot and free.holds(least):
+                soft = sum(t.effect == "PreferNoSchedule" and t != marks.ELASTIC for t in node.taints)
+                spare = self._heat.spare.get(name)
+                pool = site.pool.name if site.pool else ""
+                soft += name in self._shunned
+                bins.append(
+                    Bin(
+                        name,
+                        node.labels,
+                        node.taints,
+                        node.allocatable,
+                        free,
+                        soft,
+                        node.extended,
+                        spare,
+                        site,
+                        pool,
+                    )
+                )
+        return sorted(bins, key=lambda each: (each.shunned, -_emptiness(each, each.free), each.name))
+
+    def new_bin(self, group: Group, room: Room, serial: int, shunned: bool) -> Bin:
+        assert group.machine
+        name = f"{group.id}#{serial}"
+        labels = {ZONE_LABEL: group.zone, **group.machine.labels, HOST_LABEL: name}
+        spare = self._heat.spare_when_new(self._scene.pools[group.pool], group.machine)
+        taints, extended = group.machine.taints, group.machine.extended
+        return Bin(
+            name, labels, taints, room.allocatable, room.usable, shunned, extended, spare, None, group.pool
+        )
+
+    def close(self, name: str) -> None:
+        """Plan nothing more onto a node."""
+        self._closed.add(name)
+
+    def trial(self, sites: Sequence[Site], new: Sequence[Bin] = (), thorough: bool = False) -> Trial:
+        """Try emptying some nodes; nothing changes. If `thorough`, carry on past a pod that is stuck."""
+        pods = sorted((pod for site in sites for pod in site.host.evictees), key=lambda p: p.shape.requests)
+        first = self._run(pods[::-1], sites, new, thorough)
+        if first.stuck or not pods or pods[0].shape.requests == pods[-1].shape.requests:
+            return first
+        second = self._run(pods, sites, new, thorough=False)
+        return Trial(first.moves, second.stuck)
+
+    def claim(self, pods: Sequence[Pod], sites: Sequence[Site] = ()) -> None:
+        """Set room aside for pods that are about to need it, as far as there is any."""
+        if pods or sites:
+            self.commit(sites, self._run(pods, sites, (), thorough=True).moves if pods else ())
+
+    def commit(self, sites: Sequence[Site], moves: Iterable[Move]) -> None:
+        self._leave(sites)
+        self._closed.update(site.name for site in sites)
+        for move in moves:
+            self._arrive(move.pod, move.to)
+            self.receiving.add(move.to.name)
+
+    def _leave(self, sites: Sequence[Site]) -> None:
+        for site in sites:
+            self._gone.append(site.host.node.labels)
+            self._changes += [(pod.shape, site.host.node.labels, -1) for pod in site.host.movable]
+
+    def _arrive(self, pod: Pod, to: Bin) -> None:
+        to.free = to.free.minus(pod.shape.requests)
+        to.arrivals += (pod.shape,)
+        if to.spare is not None:
+            to.spare = to.spare.minus(self._heat.use(pod))
+        self._changes.append((pod.shape, to.labels, 1))
+
+    def _run(self, pods: Sequence[Pod], sites: Sequence[Site], new: Sequence[Bin], thorough: bool) -> Trial:
+        changes, gone = len(self._changes), len(self._gone)
+        self._leave(sites)
+        out = self._closed.union(site.name for site in sites)
+        bins = [*new, *(each for each in self.bins if each.name not in out)]
+        self.effort -= len(bins) // 4
+        trial, before, hopeless = Trial([], []), [], set()
+        for pod in pods:
+            to = None if pod.shape in hopeless or self.effort < 0 else self._pick(pod, bins)
+            # The scheduler does not know real load, so it would make this node hot rather than try another.
+            if to is None or (to.spare is not None and not to.spare.holds(self._heat.use(pod))):
+                trial.stuck.append(pod)
+                hopeless.add(pod.shape)
+                if not thorough:
+                    break
+                continue
+            before.append((to, to.free, to.spare, to.arrivals))
+            self._arrive(pod, to)
+            trial.moves.append(Move(pod, to))
+        for to, free, spare, arrivals in reversed(before):
+            to.free, to.spare, to.arrivals = free, spare, arrivals
+        del self._changes[changes:], self._gone[gone:]
+        return trial
+
+    def _pick(self, pod: Pod, bins: list[Bin]) -> Bin | None:
+        shape = pod.shape
+        host = self._scene.cluster.hosts.get(pod.node)
+        origin = host.node.labels if host else {}
+        tests = self._neighbours.tests(shape, origin, self._changes, self._gone)
+        self.effort -= len(tests) * (len(self._changes) + len(bins)) // 4
+        cpu, memory = shape.requests[:2]
+        picky = bool(tests or shape.picky)
+        best, best_rank, found = None, (0, 0.0), 0
+        for seen, each in enumerate(bins):
+            free = each.free
+            if free[0] < cpu or free[1] < memory or not free.holds(shape.requests):
+                continue
+            if found >= _SAMPLE or (best and best.site and each.shunned > best.shunned):
+                self.effort += len(bins) - seen
+                break
+            if picky or each.taints:
+                self.effort -= 4
+                if not (_admits(each, shape, origin) and all(test(each.labels) for test in tests)):
+                    continue
+            found += 1
+            rank = (-each.shunned, _emptiness(each, (free[0] - cpu, free[1] - memory)))
+            if best is None or rank > best_rank:
+                best, best_rank = each, rank
+        self.effort -= len(bins) + 4 * found
+        return best
+
+
+def _emptiness(each: Bin, free: Sequence[int]) -> float:
+    return free[0] / (each.size[0] or 1) + free[1] / (each.size[1] or 1)
+
+
+def _admits(each: Bin, shape: Shape, origin: Mapping[str, str]) -> bool:
+    if not fit.suits(shape, each.labels, each.taints, each.name):
+        return False
+    if shape.claims and origin and origin.get(ZONE_LABEL) != each.labels.get(ZONE_LABEL):
+        return False
+    if any(fit.selects(t, origin) and not fit.selects(t, each.labels) for t in shape.preferred_node_terms):
+        return False
+    if not (shape.host_ports or shape.extended):
+        return True
+    residents = [*(pod.shape for pod in (each.site.host.pods if each.site else ())), *each.arrivals]
+    left = Counter(dict(each.extended))
+    for other in (*residents, shape):
+        left.subtract(dict(other.extended))
+    clash = any(port in other.host_ports for other in residents for port in shape.host_ports)
+    return not clash and all(left[name] >= 0 for name, _ in shape.extended)
