@@ -1,0 +1,118 @@
+"""What the emulated project holds."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fleet.config.migs import region_of
+
+Json = dict[str, Any]
+
+
+class Error(NamedTuple):
+    code: str
+    message: str
+
+
+class HttpError(Exception):
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+def not_found(resource: str) -> HttpError:
+    return HttpError(404, "notFound", f"The resource '{resource}' was not found")
+
+
+def scope_of(location: str) -> str:
+    """`zones/us-central1-a`, or `regions/us-central1`."""
+    return f"regions/{location}" if region_of(location) == location else f"zones/{location}"
+
+
+@dataclass(eq=False)
+class Vm:
+    """A managed instance. It is listed from the moment it is ordered, but has no id until it exists."""
+
+    project: str
+    zone: str
+    name: str
+    mig: str
+    template: str
+    action: str = "CREATING"
+    status: str = ""
+    id: int = 0
+    error: Error | None = None
+    quota: dict[str, int] = field(default_factory=dict)
+    """What it holds of each regional quota."""
+
+    @property
+    def provider_id(self) -> str:
+        return f"gce://{self.project}/{self.zone}/{self.name}"
+
+    @property
+    def running(self) -> bool:
+        return self.status == "RUNNING"
+
+
+@dataclass(eq=False)
+class Mig:
+    location: str
+    name: str
+    template: str
+    """The key of its template in `Cloud.templates`."""
+    zones: tuple[str, ...]
+    fields: Json
+    """Laid over its JSON, for settings the model does not act on: `versions`, `allInstancesConfig`, ..."""
+    target: int = 0
+    vms: dict[str, Vm] = field(default_factory=dict)
+    autoscaler: str = ""
+    """The mode of its own GCE autoscaler, if it has one: ON, OFF or ONLY_SCALE_OUT."""
+    boot_time: float | None = None
+    error: Error | None = None
+    """While set, every attempt to create one of its VMs fails with this."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.location}/{self.name}"
+
+    @property
+    def regional(self) -> bool:
+        return region_of(self.location) == self.location
+
+    @property
+    def running(self) -> list[Vm]:
+        return [vm for vm in list(self.vms.values()) if vm.running]
+
+    @property
+    def staying(self) -> list[Vm]:
+        return [vm for vm in list(self.vms.values()) if vm.action != "DELETING"]
+
+
+@dataclass(eq=False)
+class Operation:
+    name: str
+    method: str
+    mig: Mig
+    request_id: str
+    done: bool = False
+    error: Error | None = None
+
+
+class Call(NamedTuple):
+    """A request that reached the API. `status` is 0 when its reply was lost."""
+
+    time: float
+    method: str
+    resource: str
+    status: int
+
+
+class Write(NamedTuple):
+    """A change that a client of the API really made. Changes made directly on the model are not logged."""
+
+    time: float
+    method: str
+    mig: str
+    request_id: str
+    created: tuple[str, ...]
+    deleted: tuple[str, ...]
+    target: int

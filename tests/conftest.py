@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sandbox import guard
+from sandbox.emulator import Cloud, Emulator
+
+guard.install()
+
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True)
+def _stays_on_loopback():
+    yield
+    refused, guard.refused[:] = list(guard.refused), []
+    assert not refused, f"the test tried to reach {refused}"
+
+
+@pytest.fixture
+def cloud():
+    return Cloud()
+
+
+@pytest.fixture
+def emulator(cloud):
+    """`cloud`, served over HTTP at `emulator.url`."""
+    with Emulator(cloud) as served:
+        yield served
