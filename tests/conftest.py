@@ -4,6 +4,8 @@ from hypothesis import HealthCheck, settings
 from sandbox import guard
 from sandbox.emulator import Cloud, Emulator
 
+pytest_plugins = ["tests.harness.fixtures"]
+
 guard.install()
 
 settings.register_profile(
