@@ -1,0 +1,61 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet.choice import Offer, choose
+from fleet.plan import Advice
+from fleet.planner import Planner
+from tests.builders import L, M, S, World, machine, requests, shape
+
+
+def chosen(world, advice=None, **offers):
+    listed = [Offer(world.group_id(pool), count, pods) for pool, (count, pods) in offers.items()]
+    choice = choose(listed, world.config, world.group_list(), advice or Advice())
+    return choice.group and choice.group.split("/")[1]
+
+
+def sizes():
+    return World().pool("s", S).pool("m", M).pool("l", L)
+
+
+def test_a_lone_three_core_pod_gets_the_four_core_node():
+    pods = {"a": requests(3)}
+    world = sizes()
+    advice = Planner().plan(world.scene(0)).advice
+    assert chosen(world, advice, s=(1, pods), m=(1, pods), l=(1, pods)) == "s"
+
+
+def test_room_counts_when_the_cluster_runs_pods_that_would_use_it():
+    world = sizes()
+    for _ in range(9):
+        world.node("l", *[shape("2500m")] * 6)
+    pods = {"a": requests("2500m")}
+    offers = {"s": (1, pods), "m": (1, pods), "l": (1, pods)}
+    assert chosen(world, **offers) == "s"
+    assert chosen(world, Planner().plan(world.scene(0)).advice, **offers) != "s"
+
+
+def test_pods_left_out_are_paid_for():
+    small, large = {"small": requests("3800m")}, {"large": requests(10)}
+    assert chosen(sizes(), s=(1, small), l=(1, small | large)) == "l"
+
+
+def test_a_gpu_node_is_not_bought_for_pods_that_need_none():
+    world = sizes().pool("g", machine(4, 16, 0.7, gpu=1))
+    plain, gpu = {f"p{n}": requests(3) for n in range(3)}, {"g": requests(3, gpu=1)}
+    assert chosen(world, s=(3, plain), g=(4, plain | gpu)) == "s"
+
+
+def test_priority_goes_before_price_and_a_fixed_pool_never_grows():
+    world = World().pool("s", S).pool("m", M, priority=1).pool("base", S, kind="fixed")
+    pods = {"a": requests(1)}
+    assert chosen(world, s=(1, pods), m=(1, pods), base=(1, pods)) == "m"
+    assert chosen(world, base=(1, pods)) is None
+
+
+@given(st.permutations(range(4)), st.lists(st.integers(1, 3), min_size=4, max_size=4))
+def test_the_order_of_options_does_not_matter(order, counts):
+    world = sizes().pool("t", S, zone="us-central1-b")
+    pods = {f"p{n}": requests(1) for n in range(3)}
+    offers = [Offer(world.group_id(pool), count, pods) for pool, count in zip("smlt", counts, strict=True)]
+    rest = (world.config, world.group_list(), Advice())
+    assert choose([offers[at] for at in order], *rest) == choose(offers, *rest)

@@ -1,0 +1,101 @@
+"""Where new pods are steered, and which pods a scale-in takes."""
+
+from collections import Counter
+
+import msgspec
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet import marks
+from fleet.cluster import Host
+from fleet.constraints import ZONE_LABEL, Spread, selector
+from fleet.planner import Planner
+from tests.builders import S, World, machine, pod, shape
+
+WEB = shape("900m")
+SPREAD = shape("100m", spreads=(Spread(selector({"app": "web"}), ZONE_LABEL, 1, required=False),))
+
+
+def tainted(world):
+    return {
+        name for name, v in Planner().plan(world.scene(0)).nodes.items() if marks.ELASTIC in v.marks.taints
+    }
+
+
+def write_costs(world):
+    changes = {each.name: cost for each, cost in Planner().plan(world.scene(0)).costs}
+    for name, host in world.hosts.items():
+        pods = (msgspec.structs.replace(p, cost=changes.get(p.name, p.cost)) for p in host.pods)
+        world.hosts[name] = Host(host.node, tuple(pods))
+    return len(changes)
+
+
+def scale_in_order(world):
+    write_costs(world)
+    return [
+        p.node for p in sorted((p for h in world.hosts.values() for p in h.pods), key=lambda p: p.cost or 0)
+    ]
+
+
+def add_pod(world, name, of):
+    world.hosts[name] = Host(world.hosts[name].node, (*world.hosts[name].pods, pod(of, node=name)))
+
+
+def pools():
+    return World().pool("base", S, kind="fixed").pool("burst", S, max=500)
+
+
+def test_pods_are_steered_to_fixed_nodes_then_to_the_fullest_elastic_one():
+    world = pools()
+    base = world.node("base", *[WEB] * 3)
+    fullest, half, nearly_empty = (world.node("burst", *[WEB] * count) for count in (3, 2, 1))
+    assert tainted(world) == {fullest, half, nearly_empty}
+    add_pod(world, base, WEB)
+    assert tainted(world) == {half, nearly_empty}
+
+
+def test_c18_a_scale_in_empties_whole_nodes():
+    world = pools()
+    for _ in range(5):
+        world.node("burst", *[WEB] * 4)
+    assert sorted(Counter(scale_in_order(world)[:10]).values()) == [2, 4, 4]
+
+
+def test_c18_elastic_pods_go_before_fixed_ones_and_dear_before_cheap():
+    world = pools().pool("dear", machine(4, 16, 0.145))
+    nodes = [world.node(pool, WEB) for pool in ("base", "burst", "dear")]
+    assert scale_in_order(world) == nodes[::-1]
+
+
+def test_a_node_that_cannot_go_is_thinned_last():
+    world = pools()
+    pinned, free = world.node("burst", WEB, shape("10m", kind=None)), world.node("burst", *[WEB] * 4)
+    assert scale_in_order(world)[:5] == [free] * 4 + [pinned]
+
+
+def test_a_foreign_cost_is_left_alone():
+    world = pools()
+    name = world.node("burst")
+    world.hosts[name] = Host(world.hosts[name].node, (pod(WEB, node=name, foreign_cost=True),))
+    assert write_costs(world) == 0
+
+
+def test_a_scale_in_keeps_a_zone_spread_and_takes_elastic_pods_first_within_it():
+    world = pools().pool("other", S, zone="us-central1-b")
+    for pool, count in (("base", 2), ("burst", 2), ("other", 4)):
+        world.node(pool, *[SPREAD] * count, name=pool)
+    order = scale_in_order(world)
+    assert [set(order[at : at + 2]) for at in (0, 2, 4, 6)] == [{"burst", "other"}] * 2 + [
+        {"base", "other"}
+    ] * 2
+
+
+@given(st.sampled_from([WEB, SPREAD]), st.integers(2, 60), st.data())
+def test_a_steady_cluster_gets_no_writes_and_one_more_pod_gets_few(of, nodes, data):
+    world = pools()
+    names = [world.node("burst" if n % 3 else "base", *[of] * 3) for n in range(nodes)]
+    write_costs(world)
+    assert write_costs(world) == 0
+    add_pod(world, data.draw(st.sampled_from(names)), of)
+    assert write_costs(world) <= 4
+    assert write_costs(world) == 0

@@ -1,0 +1,211 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet import marks
+from fleet.cluster import Budget, Host, Workload
+from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, selector
+from fleet.planner import Planner
+from fleet.resources import Resources
+from tests.builders import TINY, L, M, S, World, pod, shape
+
+START = 10_000.0
+WEB = selector({"app": "web"})
+LATER = 3600
+
+
+def verdicts(world, after=LATER):
+    planner = Planner()
+    planner.plan(world.scene(START))
+    return planner.plan(world.scene(START + after)).nodes
+
+
+def released(nodes):
+    return {name for name, verdict in nodes.items() if verdict.marks.state == marks.RELEASED}
+
+
+def home_and_away(*shapes, zone="us-central1-a", **settings):
+    """An empty fixed node, and an elastic one named `away` that runs the shapes."""
+    world = World(**settings).pool("base", S, kind="fixed").pool("burst", S, zone=zone)
+    world.node("base", name="home")
+    world.node("burst", *shapes, name="away")
+    return world
+
+
+def test_an_empty_node_goes_after_its_pools_idle_time():
+    world = World().pool("quick", S).pool("slow", S, idle_time="5m")
+    quick, slow = world.node("quick"), world.node("slow")
+    assert released(verdicts(world, 59)) == set()
+    assert released(verdicts(world, 60)) == {quick}
+    assert released(verdicts(world, 300)) == {quick, slow}
+
+
+def test_a_new_node_is_kept_for_the_cooldown():
+    world = World().pool("burst", S, cooldown="10m")
+    name = world.node("burst", created=START)
+    assert verdicts(world, 599)[name].code == "cooldown"
+    assert released(verdicts(world, 600)) == {name}
+
+
+def test_a_starting_node_is_held_and_a_dead_one_is_not():
+    world = World().pool("burst", S, disruption_budget="0")
+    starting = world.node("burst", created=START, ready=False, ready_changed=START)
+    dead = world.node("burst", shape(1, safe_to_evict="false"), ready=False, ready_changed=START)
+    assert released(verdicts(world, 1)) == {dead}
+    assert released(verdicts(world, 600)) == {dead, starting}
+
+
+def test_c17_pods_come_home_whatever_the_utilisation():
+    world = World().pool("base", TINY, kind="fixed").pool("burst", TINY, disruption_budget="100%")
+    for _ in range(2):
+        world.node("base")
+    for _ in range(3):
+        world.node("burst", shape("600m"))
+    assert len(released(verdicts(world, 60))) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"safe_to_evict": "false"}, "safe-to-evict"),
+        ({"kind": None}, "bare-pod"),
+        ({"kind": "Workflow"}, "bare-pod"),
+        ({"namespace": "kube-system"}, "kube-system"),
+        ({"local_storage": True}, "local-storage"),
+        ({"kind": "Job"}, "job"),
+        ({"node_terms": (selector({"pool": "burst"}),)}, "needed"),
+        ({"preferred_node_terms": (selector({"pool": "burst"}),)}, "needed"),
+        ({"extended": (("acme/fpga", 1),)}, "needed"),
+        ({"kind": None, "local_storage": True, "safe_to_evict": "true"}, "consolidated"),
+        ({"kind": "DaemonSet", "safe_to_evict": "false"}, "empty"),
+        ({"kind": None, "priority": -11}, "empty"),
+    ],
+)
+def test_what_keeps_a_node(fields, code):
+    assert verdicts(home_and_away(shape(1, **fields)))["away"].code == code
+
+
+def test_jobs_move_only_when_allowed():
+    assert released(verdicts(home_and_away(shape(1, kind="Job"), features={"interrupt_jobs": True}))) == {
+        "away"
+    }
+
+
+def test_a_blocked_node_leaves_the_budget_to_others():
+    world = home_and_away(shape(1, app="guarded"))
+    others = {world.node("burst", shape(1)) for _ in range(2)}
+    world.cluster_fields["budgets"] = (Budget("default", "guard", selector({"app": "guarded"}), 0),)
+    nodes = verdicts(world)
+    assert "default/guard" in nodes["away"].reason
+    assert len(released(nodes)) == 1
+    assert released(nodes) < others
+
+
+def test_a_volume_keeps_a_pod_in_its_zone():
+    assert released(verdicts(home_and_away(shape(1, claims=True)))) == {"away"}
+    assert not released(verdicts(home_and_away(shape(1, claims=True), zone="us-central1-b")))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"pod_terms": (PodTerm(WEB, ("default",), HOST_LABEL, anti=True, required=True),)},
+        {"pod_terms": (PodTerm(WEB, ("default",), ZONE_LABEL, anti=True, required=False),)},
+        {"spreads": (Spread(WEB, ZONE_LABEL, 1, required=False),)},
+        {"host_ports": (("TCP", 80),)},
+    ],
+)
+def test_no_pod_is_moved_beside_a_sibling_that_it_avoids(rule):
+    web = shape(1, **rule)
+    world = home_and_away(web, zone="us-central1-b")
+    assert released(verdicts(world)) == {"away"}
+    world.node("base", web, name="home")
+    assert not released(verdicts(world))
+
+
+def test_another_pods_anti_affinity_and_a_hard_taint_count_too():
+    world = home_and_away(shape(1))
+    world.node(
+        "base", shape(1, app="db", pod_terms=(PodTerm(WEB, None, HOST_LABEL, True, True),)), name="home"
+    )
+    world.node("base", taints=(Taint("dedicated", "db", "NoSchedule"),))
+    world.node("base", cordoned=True)
+    assert not released(verdicts(world))
+
+
+def test_a_move_has_to_work_whichever_pod_comes_back_first():
+    world = World().pool("base", S, kind="fixed").pool("burst", S)
+    world.node("base", shape("800m"))
+    world.node("base", shape("2800m"))
+    world.node("burst", shape(3), shape(1))
+    assert not released(verdicts(world))
+
+
+def test_pending_pods_have_first_claim_on_room():
+    world = home_and_away(shape(3))
+    world.cluster_fields["pending"] = (pod(shape(3), created=START),)
+    assert not released(verdicts(world, 100))
+
+
+def test_a_pool_keeps_its_minimum():
+    world = World().pool("burst", S, min=2)
+    for _ in range(3):
+        world.node("burst")
+    assert sorted(verdict.code for verdict in verdicts(world).values()) == ["empty", "minimum", "minimum"]
+
+
+def test_many_pods_wait_longer_for_the_same_saving():
+    assert released(verdicts(home_and_away(shape("30m")), 120)) == {"away"}
+    crowded = home_and_away(*[shape("30m")] * 100)
+    assert not released(verdicts(crowded, 120))
+    assert released(verdicts(crowded, 6 * 3600)) == {"away"}
+
+
+def test_a_release_that_the_autoscaler_ignores_gives_its_turn_up():
+    world, planner = home_and_away(shape(1)), Planner()
+    codes = [planner.plan(world.scene(START + t)).nodes["away"].code for t in (0, 100, 300, 400, 1300, 1400)]
+    assert codes == ["idle", "consolidated", "refused", "refused", "idle", "consolidated"]
+
+
+def test_features_turn_off():
+    assert verdicts(home_and_away(shape(1), features={"bring_home": False}))["away"].marks.state == marks.HELD
+    off = dict.fromkeys(["fill_fixed_first", "scale_in_order", "hold_and_release"], False)
+    plan = Planner().plan(home_and_away(shape(1), features=off).scene(START))
+    assert plan.nodes["away"].marks == ("", (), ())
+    assert plan.costs == ()
+
+
+def test_c11_a_real_node_corrects_the_template_for_good():
+    world, planner = World().pool("s", S), Planner()
+    real = S.allocatable.minus(Resources(memory=2 * 2**30))
+    world.node("s", allocatable=real)
+    world.cluster_fields["daemon_sets"] = (
+        Workload("default", "agent", shape("1200m", "0", kind="DaemonSet")),
+    )
+    assert "template.memory" in planner.plan(world.scene(START)).notices[0].message
+    world.hosts.clear()
+    room = planner.plan(world.scene(START + 1)).advice.rooms[world.group_id("s")]
+    assert room == (real, real.minus(Resources(cpu=1200, pods=1)))
+
+
+loads = st.lists(
+    st.sampled_from([shape(cpu, app=f"app-{cpu}") for cpu in ("300m", "1", "1900m")]), max_size=2
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["base", "s", "m", "l"]), loads), max_size=12))
+def test_released_pods_always_have_room_and_budgets_hold(layout):
+    world = (
+        World().pool("base", S, kind="fixed").pool("s", S, max=20).pool("m", M, max=20).pool("l", L, max=20)
+    )
+    for pool, shapes in layout:
+        world.node(pool, *shapes)
+    nodes = verdicts(world)
+    going: list[Host] = [world.hosts[name] for name in released(nodes)]
+    staying = [host for host in world.hosts.values() if host not in going]
+    assert sum(host.used.cpu for host in going) <= sum(host.free.cpu for host in staying)
+    for pool in "sml":
+        size = sum(name == pool for name, _ in layout)
+        assert sum(bool(h.pods) for h in going if h.node.labels["pool"] == pool) <= -(-size // 5)
+    assert all(bool(nodes[name].marks.state) != name.startswith("base") for name in nodes)
+    assert all(verdict.reason for verdict in nodes.values())
