@@ -34,6 +34,7 @@ def _labels(labels: dict[str, str]) -> dict[str, str]:
     return labels
 
 
+Labels = Annotated[dict[str, str], AfterValidator(_labels)]
 TaintText = Annotated[Taint, PlainValidator(parse_taint), WithJsonSchema({"type": "string"})]
 TypeName = Annotated[str, AfterValidator(lambda name: parse_type(name).name)]
 ProductName = Annotated[str, Field(pattern=r"^[a-z][-a-z0-9]{0,62}$")]
@@ -47,7 +48,7 @@ class Template(Section):
     simulation. An instance template always goes before it."""
     spot: bool = False
     """Whether that machine type is bought as Spot. An instance template always goes before it."""
-    labels: Annotated[dict[str, str], AfterValidator(_labels)] = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
     """Node labels, laid over those worked out."""
     taints: tuple[TaintText, ...] | None = None
     """Taints as key=value:Effect, in place of those in kube-env."""
