@@ -25,6 +25,7 @@ _ROUTES = [
         ("get", "GET", _MIG, "instanceGroupManagers.get"),
         ("listManagedInstances", "POST", f"{_MIG}/listManagedInstances", "instanceGroupManagers.get"),
         *((write, "POST", f"{_MIG}/{write}", "instanceGroupManagers.update") for write in faults.WRITES),
+        ("listOperations", "GET", rf"{_AT}/operations", "{}Operations.list"),
         ("getOperation", "GET", rf"{_AT}/operations/{_NAME}", "{}Operations.get"),
         ("waitOperation", "POST", rf"{_AT}/operations/{_NAME}/wait", "{}Operations.get"),
         (
@@ -111,7 +112,7 @@ class Api:
             operation = writes.accept(cloud, mig, request.method, request.query, body, fault)
             return Reply(200, json.dumps(views.operation(cloud, operation)).encode())
         reply = Reply(200, json.dumps(self._read(request)).encode())
-        if not request.method.endswith("Operation"):
+        if "Operation" not in request.method:
             self._answered[url] = cloud.now, reply
         return reply
 
@@ -137,6 +138,13 @@ class Api:
                     vms, more = _page(vms, request.query)
                 listed = [views.managed_instance(cloud, vm) for vm in vms]
                 return more | ({"managedInstances": listed} if listed else {})
+            case "listOperations":
+                unfinished = request.query.get("filter", "").replace('"', "") == "status != DONE"
+                known = (cloud.unfinished if unfinished else cloud.operations).values()
+                found, more = _page(
+                    [op for op in known if op.mig.location == request.location], request.query
+                )
+                return more | ({"items": [views.operation(cloud, op) for op in found]} if found else {})
             case "getOperation" | "waitOperation":
                 operation = cloud.operations.get(request.name)
                 if operation and scope_of(operation.mig.location) == request.scope:

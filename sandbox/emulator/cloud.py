@@ -48,6 +48,7 @@ class Cloud:
         """The caller's IAM permissions. None grants all."""
         self.faults: list[Fault] = []
         self.operations: dict[str, Operation] = {}
+        self.unfinished: dict[str, Operation] = {}
         self.calls: list[Call] = []
         self.writes: list[Write] = []
         self.now = clock()

@@ -27,7 +27,7 @@ def accept(
             412, "conditionNotMet", "Resizing of autoscaled managed instance groups is not allowed."
         )
     change = _CHANGES[method](cloud, mig, query, body)
-    operation = cloud.operations[name] = Operation(name, method, mig, request_id)
+    operation = cloud.operations[name] = cloud.unfinished[name] = Operation(name, method, mig, request_id)
 
     def apply() -> None:
         if cloud.migs.get(mig.id) is not mig:
@@ -45,7 +45,7 @@ def accept(
         operation.error = Error("INTERNAL_ERROR", "Internal error. Please try again.")
     else:
         cloud.after(seconds if cloud.apply_when_done else 0, apply)
-    cloud.after(seconds, lambda: setattr(operation, "done", True))
+    cloud.after(seconds, lambda: setattr(cloud.unfinished.pop(name), "done", True))
     return operation
 
 

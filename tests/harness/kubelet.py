@@ -4,6 +4,7 @@ Running VMs become Nodes. Pods bound to a ready Node are marked Running, and del
 """
 
 import contextlib
+import ipaddress
 import json
 import re
 import threading
@@ -29,6 +30,7 @@ class Kubelet:
         self.not_ready_for = 0.0
         """How long new nodes stay NotReady after they register."""
         self.error = None
+        self._addresses = ipaddress.ip_network("127.1.0.0/16").hosts()
         self._vms = {}
         self._ready_at = {}
         self._gone = set()
@@ -65,6 +67,7 @@ class Kubelet:
             "status": {
                 "capacity": both | {"ephemeral-storage": "98831908Ki"} | kind.capacity,
                 "allocatable": both | {"ephemeral-storage": "91083486262"} | kind.allocatable,
+                "addresses": [{"type": "InternalIP", "address": str(next(self._addresses))}],
                 "conditions": [_ready(not self.not_ready_for)],
             },
         }

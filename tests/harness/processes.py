@@ -16,7 +16,7 @@ _ports = random.SystemRandom()
 
 
 class Process:
-    """A program whose output goes to `NAME.log`. It can be stopped and started again, from the main thread."""
+    """A program whose output goes to `NAME.log`. Start it, as often as need be, from the main thread."""
 
     def __init__(self, folder, name, command, env=None):
         self.name, self.path = name, folder / f"{name}.log"

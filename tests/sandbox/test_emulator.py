@@ -78,7 +78,10 @@ def test_the_target_changes_before_or_when_the_operation_ends(cloud, client, mig
     name, operations = create(migs, "new").name, client(gce.ZoneOperationsClient)
     assert operations.wait(**AT, operation=name).status != DONE
     assert migs.get(**MIG).target_size == meanwhile
+    unfinished = {**AT, "filter": "status != DONE"}
+    assert [operation.name for operation in operations.list(request=unfinished)] == [name]
     clock.now = 40
+    assert not list(operations.list(request=unfinished))
     assert operations.get(**AT, operation=name).status == DONE
     assert migs.get(**MIG).target_size == 3
 
