@@ -2,6 +2,8 @@
 
 Each server runs in its own process, over TLS on loopback. "Stall" is the longest that its event loop, which
 the provider shares, was kept waiting during a call. Times are medians.
+
+    uv run python -m benchmarks.best_options
 """
 
 import asyncio
