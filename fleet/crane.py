@@ -1,6 +1,5 @@
 """Load as node annotations, in the format that Crane's scheduler reads."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -20,11 +19,6 @@ KEYS = tuple(
 )
 REFRESH = 180.0
 """As often as Crane's own annotator writes. Its scheduler trusts a value for 8 minutes."""
-
-
-def is_foreign(annotations: Mapping[str, str]) -> bool:
-    """Whether something else, such as Crane's own annotator, publishes this node's load."""
-    return MARK not in annotations and any(key in annotations for key in KEYS)
 
 
 @dataclass

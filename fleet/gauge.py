@@ -155,6 +155,10 @@ class Gauge:
             max(expected.cpu, round(cpu * cpu_rate)), max(expected.memory, round(memory * memory_rate))
         )
 
+    def placed_since(self, moment: float) -> frozenset[str]:
+        hosts = (record.host for record in self._records.values() if record.newest >= moment)
+        return frozenset(pod.uid for host in hosts for pod in host.pods if pod.scheduled >= moment)
+
     def _follow(self, scene: Scene, load: Load) -> Iterator[str]:
         """Bring the records up to date, and name the nodes whose metrics are current."""
         known, self._records = self._records, {}

@@ -24,6 +24,8 @@ COOL = 0.9
 """A busy node stays busy until its load is under this share of its thresholds."""
 FULL = Resources(-1, -1)
 """Spare room that holds no pod, however idle."""
+VIEW_LAG = 5.0
+"""How far the cluster view may be behind the scheduler."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Heat:
     busy: frozenset[str] = frozenset()
     """The nodes over a threshold, in either mode."""
     readings: Mapping[str, Reading] = field(default_factory=dict)
+    arrived: frozenset[str] = frozenset()
+    """The uids of the pods that the readings have only just begun to count."""
     load: Load | None = None
     gauge: Gauge = field(default_factory=Gauge)
 
@@ -83,13 +87,14 @@ class Thermostat:
         return Heat(
             hot={name: _reason(reading) for name, reading in busy.items()} if hard else {},
             taints=taints if load.taints else {},
-            annotations=self._publish(scene, load, readings),
+            annotations=self._publish(load, readings),
             # From the last metrics if they have stopped, so that going blind never frees a node.
             spare={name: FULL if self._busy[name] else reading.spare for name, reading in readings.items()},
             notices=(*_blind_spots(scene, load, readings), *opened.values()),
             wake_at=min(self._relief.wake_at, _next_change(scene, load, readings)),
             busy=frozenset(busy),
             readings=readings,
+            arrived=self._gauge.placed_since(scene.now - 2 * VIEW_LAG),
             load=load,
             gauge=self._gauge,
         )
@@ -105,9 +110,7 @@ class Thermostat:
         tainted = marks.HOT in site.host.node.taints or marks.BUSY in site.host.node.taints
         return pressure > 1 or self._busy.get(site.name, tainted)
 
-    def _publish(
-        self, scene: Scene, load: Load, readings: Mapping[str, Reading]
-    ) -> dict[str, crane.Annotations]:
+    def _publish(self, load: Load, readings: Mapping[str, Reading]) -> dict[str, crane.Annotations]:
         if load.crane is None:
             self._bulletins = {}
             return {}
@@ -115,7 +118,7 @@ class Thermostat:
         return {
             name: self._bulletins[name].update(reading.measured, load.crane.timezone, load.window)
             for name, reading in readings.items()
-            if reading.current and not crane.is_foreign(scene.sites[name].host.node.annotations)
+            if reading.current
         }
 
 

@@ -126,8 +126,10 @@ def _machines_on_offer(scene: Scene) -> list[Machine]:
 
 
 def _least_busy(hosts: list[Host], shape: Shape, count: int, width: float) -> list[str]:
-    """Enough of `hosts` for `count` pods, times `width`. Those where a pod would have to preempt come last."""
-    roomy, crowded, needed = [], [], 0
+    """Enough of `hosts` for `count` pods, times `width`. Those that need preemption come last."""
+    roomy: list[str] = []
+    crowded: list[str] = []
+    needed = 0
     for host in hosts:
         node = host.node
         others = [taint for taint in node.taints if taint != marks.HOT]

@@ -18,7 +18,7 @@ class Thresholds(Section):
 
 
 class Queries(Section):
-    """PromQL in place of the built-in queries. Each gives a fraction for every node; `$window` is filled in."""
+    """Each query gives one series a node. `$window` is filled in."""
 
     cpu: str | None = Field(None, min_length=1)
     """The share of CPU in use, from 0 to 1."""
@@ -45,7 +45,7 @@ class Extender(Listener):
 
 class Crane(Section):
     timezone: str = "Asia/Shanghai"
-    """The `TZ` of Crane's scheduler, which reads the time stamps as local time. The default is Crane's own."""
+    """The `TZ` of Crane's scheduler, which reads time stamps as local time. The default is Crane's."""
 
     @field_validator("timezone")
     @classmethod

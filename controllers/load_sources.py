@@ -1,0 +1,272 @@
+"""Where real load is read. Each source makes the same few requests however many nodes there are."""
+
+import asyncio
+import math
+import ssl
+from collections import deque
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from statistics import fmean
+from typing import Protocol, TypeVar
+
+import aiohttp
+import msgspec
+
+from controllers import wire
+from controllers.kube import Kube, KubeError
+from fleet import quantity
+from fleet.cluster import Node, Usage
+from fleet.config.load import Load
+from fleet.gauge import believable
+
+T = TypeVar("T")
+
+TIMEOUT = 30.0
+MAX_REPLY = 32 * 2**20
+"""A Prometheus reply for 5,000 nodes is under 1 MiB."""
+NODE_LABELS = ("node", "nodename", "kubernetes_node", "instance")
+"""Labels that may hold a node's name or address, in the order they are tried."""
+
+_BY = f"by ({', '.join(NODE_LABELS)})"
+_TOTAL = "node_memory_MemTotal_bytes"
+# A node counts while it is being scraped, and only if it already was when the window began: the average of
+# a few seconds' data would turn a spike into a purchase.
+_COVERED = (
+    f"and (group {_BY} (time() - timestamp({_TOTAL}) < 150))"
+    f" and (group {_BY} (last_over_time({_TOTAL}[5m] offset $window)))"
+)
+# Idle time over all time, because `1 - rate(idle)` reads any gap in the data as load.
+CPU_QUERY = (
+    f'(1 - sum {_BY} (rate(node_cpu_seconds_total{{mode=~"idle|iowait"}}[$window]))'
+    f" / sum {_BY} (rate(node_cpu_seconds_total[$window]))) {_COVERED}"
+)
+MEMORY_QUERY = f"avg {_BY} (1 - avg_over_time(node_memory_MemAvailable_bytes[$window]) / {_TOTAL}) {_COVERED}"
+
+
+class SourceError(Exception):
+    """Load could not be read. The message is for the operator."""
+
+
+class Source(Protocol):
+    async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]: ...
+
+
+def source_for(load: Load, kube: Kube) -> Source:
+    if load.source == "prometheus":
+        return Prometheus(load)
+    return MetricsServer(load, kube) if load.source == "metrics-server" else CustomMetrics(kube)
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+    value: tuple[float, str]
+
+
+class _Vector(msgspec.Struct):
+    result: list[_Series] = []
+
+
+class _Answer(msgspec.Struct):
+    status: str
+    data: _Vector = msgspec.field(default_factory=_Vector)
+    error: str = ""
+
+
+class Prometheus:
+    def __init__(self, load: Load) -> None:
+        self._load = load
+
+    async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
+        load = self._load
+        try:
+            headers, trust = self._credentials()
+            timeout = aiohttp.ClientTimeout(total=TIMEOUT, connect=5)
+            connector = aiohttp.TCPConnector(ssl=trust)
+            async with aiohttp.ClientSession(
+                connector=connector, headers=headers, timeout=timeout
+            ) as session:
+                cpu = await self._ask(session, load.queries.cpu or CPU_QUERY)
+                memory = await self._ask(session, load.queries.memory or MEMORY_QUERY)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise SourceError(
+                f"Prometheus at {load.prometheus}: {str(error) or 'no answer in time'}"
+            ) from error
+        names = _directory(nodes)
+        cpus, memories = _by_node(cpu, names), _by_node(memory, names)
+        return {name: Usage(cpus[name], memories[name], now) for name in cpus.keys() & memories.keys()}
+
+    def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext | bool]:
+        token_file, ca_file = self._load.token_file, self._load.ca_file
+        headers = {}
+        if token_file:
+            token = token_file.read_text("utf-8-sig", "replace").strip()
+            if not (token and token.isascii() and token.isprintable()):
+                raise ValueError(f"{token_file} must hold the token alone, on one line of plain text")
+            headers["Authorization"] = f"Bearer {token}"
+        try:
+            return headers, ssl.create_default_context(cafile=ca_file) if ca_file else True
+        except OSError as error:
+            raise ValueError(f"cannot read a PEM certificate from {ca_file}: {error}") from error
+
+    async def _ask(self, session: aiohttp.ClientSession, query: str) -> list[_Series]:
+        url = f"{self._load.prometheus}/api/v1/query"
+        form = {"query": query.replace("$window", f"{round(self._load.window)}s")}
+        body = bytearray()
+        async with session.get(url, params=form, allow_redirects=False) as reply:
+            async for chunk in reply.content.iter_any():
+                body += chunk
+                if len(body) > MAX_REPLY:
+                    raise ValueError(f"the reply is over {MAX_REPLY >> 20} MiB; ask for one series a node")
+        try:
+            answer = msgspec.json.decode(body, type=_Answer)
+        except (ValueError, RecursionError) as error:
+            hint = "check token_file" if reply.status in (401, 403) else "check the URL and the queries"
+            raise ValueError(f"HTTP {reply.status}, with no instant vector; {hint}") from error
+        if answer.status != "success":
+            raise ValueError(f"HTTP {reply.status}: {answer.error[:300]}")
+        return answer.data.result
+
+
+def _directory(nodes: Sequence[Node]) -> dict[str, str]:
+    """Node names, by name and by address. An address that two nodes claim belongs to neither."""
+    names: dict[str, str] = {}
+    for node in nodes:
+        for address in node.addresses:
+            names[address] = node.name if names.get(address, node.name) == node.name else ""
+    return names | {node.name: node.name for node in nodes}
+
+
+def _by_node(vector: list[_Series], names: Mapping[str, str]) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for series in vector:
+        texts = (series.metric.get(label, "") for label in NODE_LABELS)
+        found = (names.get(text) or names.get(text.rpartition(":")[0].strip("[]")) for text in texts if text)
+        name, value = next(filter(None, found), None), _number(series.value[1])
+        if name and not math.isnan(value):
+            # Two series for one node come from a doubled scrape. The lower cannot buy a node by mistake.
+            values[name] = min(value, values.get(name, value))
+    return values
+
+
+def _number(text: str) -> float:
+    try:
+        return round(float(text), 9)  # An idle node can come out a hair under zero.
+    except ValueError:
+        return math.nan
+
+
+class _NodeMetrics(wire.Wire, frozen=True):
+    metadata: wire.Identity
+    timestamp: datetime
+    usage: wire.Texts
+
+
+class MetricsServer:
+    """metrics.k8s.io gives only the last few seconds, so the average is built up here over one window."""
+
+    SAMPLES = 40
+
+    def __init__(self, load: Load, kube: Kube) -> None:
+        self._load, self._kube = load, kube
+        self._history: dict[str, deque[tuple[float, float, float]]] = {}
+
+    async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
+        items = await _items(self._kube, "/apis/metrics.k8s.io/v1beta1/nodes", _NodeMetrics)
+        latest = {item.metadata.name: item for item in items}
+        self._history = {node.name: self._history.get(node.name) or deque() for node in nodes}
+        averages = {}
+        for node in nodes:
+            item, (cores, size) = latest.get(node.name), node.capacity[:2]
+            if item is None or min(cores, size) <= 0:
+                continue
+            # A saturated node can read a little over its capacity.
+            cpu = _amount(item.usage.get("cpu", "")) * 1000 / cores
+            memory = _amount(item.usage.get("memory", "")) / size
+            sample = Usage(1.0 if 1 < cpu < 1.2 else cpu, memory, item.timestamp.timestamp())
+            if believable(sample, self._load, now) and (mean := self._average(node.name, sample, now)):
+                averages[node.name] = mean
+        return averages
+
+    def _average(self, name: str, sample: Usage, now: float) -> Usage | None:
+        history, window = self._history[name], self._load.window
+        if history and now - history[-1][0] > self._load.stale_after:
+            history.clear()
+        if not history or now - history[-1][0] >= window / self.SAMPLES:
+            history.append((now, sample.cpu, sample.memory))
+        while len(history) > 1 and history[1][0] <= now - window:
+            history.popleft()
+        if history[0][0] > now - window:
+            return None
+        # The oldest sample lies before the window, and is kept only to show that all of it was seen.
+        _, cpu, memory = zip(*list(history)[1:], strict=True)
+        return Usage(fmean(cpu), fmean(memory), sample.at)
+
+
+class _MetricValue(wire.Wire, frozen=True):
+    described_object: wire.Identity
+    timestamp: datetime
+    value: str
+
+
+class _Version(wire.Wire, frozen=True):
+    version: str
+
+
+class _ApiGroup(wire.Wire, frozen=True):
+    preferred_version: _Version
+
+
+class CustomMetrics:
+    """The two metrics that Volcano reads. The adapter's own rule does the averaging."""
+
+    ROOT = "/apis/custom.metrics.k8s.io"
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+
+    async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
+        version = (await _get(self._kube, self.ROOT, _ApiGroup)).preferred_version.version
+        found = []
+        for metric in ("node_cpu_usage_avg", "node_memory_usage_avg"):
+            items = await _items(self._kube, f"{self.ROOT}/{version}/nodes/*/{metric}", _MetricValue)
+            found.append({item.described_object.name: item for item in items})
+        pairs = {n.name: (found[0].get(n.name), found[1].get(n.name)) for n in nodes}
+        return {
+            name: Usage(
+                _amount(cpu.value), _amount(memory.value), min(cpu.timestamp, memory.timestamp).timestamp()
+            )
+            for name, (cpu, memory) in pairs.items()
+            if cpu and memory
+        }
+
+
+class _List(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
+async def _get(kube: Kube, path: str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await asyncio.to_thread(kube.get, path), type=kind)
+    except KubeError as error:
+        hints = {403: "; grant Spillway get and list on it", 404: "; is that API installed?"}
+        raise SourceError(f"{error}{hints.get(error.status, '')}") from error
+    except ValueError as error:
+        raise SourceError(f"GET {path}: the answer cannot be read: {error}") from error
+
+
+async def _items(kube: Kube, path: str, kind: type[T]) -> list[T]:
+    """The items of a list, less any odd ones."""
+    items = []
+    for raw in (await _get(kube, path, _List)).items or ():
+        try:
+            items.append(msgspec.json.decode(raw, type=kind))
+        except ValueError:
+            continue
+    return items
+
+
+def _amount(text: str) -> float:
+    try:
+        return quantity.millis(text) / 1000
+    except ValueError:
+        return math.nan

@@ -1,0 +1,204 @@
+"""The scheduler extender's answers: which of a pod's candidate nodes may take it, and which is best.
+
+The autoscaler never asks an extender, so a pod that only we refused would get neither a node nor a new one.
+The filter therefore always leaves a node. Making a pod wait is the job of the taints.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fleet import marks
+from fleet.cluster import Pod
+from fleet.config.load import Extender
+from fleet.constraints import tolerates
+from fleet.heat import VIEW_LAG, Heat
+from fleet.relief import CRITICAL
+from fleet.resources import Resources
+from fleet.scene import Scene
+
+TOP = 10
+"""The highest score that the scheduler expects of an extender."""
+CLAIM_LIFE = 30.0
+"""How long a pod that is never seen on a node counts against the one we chose for it."""
+_ELASTIC, _FIXED, _WHOLE = (1, 3), (5, 4), (1, 8)
+"""Bands of scores, as the lowest and the width. A node that is too busy gets 0, and the best gets 1 more."""
+
+
+def spread(cpu: float, memory: float, cpu_weight: float, memory_weight: float) -> float:
+    """Volcano's score: 1 for an idle node, 0 for a saturated one."""
+    return ((1 - cpu) * cpu_weight + (1 - memory) * memory_weight) / (cpu_weight + memory_weight)
+
+
+class _Row(NamedTuple):
+    """A node's load and thresholds, in millicores and bytes."""
+
+    cpu: float
+    memory: float
+    cpu_limit: float
+    memory_limit: float
+    cpu_capacity: int
+    memory_capacity: int
+    elastic: bool
+    busy: bool
+    measured: bool
+    """False where requests stand in for metrics. That is good enough for a score, but not for a refusal."""
+
+
+class _Claim(NamedTuple):
+    node: str
+    use: Resources
+    at: float
+
+
+class Ranker:
+    """Answers from the last planning pass, plus the pods it has sent to nodes since.
+
+    The scheduler does not say which node it took, so each pod counts against the node that scored best
+    until the cluster view shows where it went.
+    """
+
+    def __init__(self) -> None:
+        self._scene: Scene | None = None
+        self._heat = Heat()
+        self._rows: dict[str, _Row] = {}
+        self._claims: dict[str, _Claim] = {}
+
+    def update(self, scene: Scene, heat: Heat, now: float) -> None:
+        if scene is not self._scene or heat is not self._heat:
+            self._scene, self._heat, self._rows = scene, heat, _rows(scene, heat)
+            pending = {pod.uid for pod in scene.cluster.pending} if self._claims else set()
+            self._claims = {
+                uid: claim
+                for uid, claim in self._claims.items()
+                if uid not in heat.arrived and (uid in pending or claim.at > scene.now - VIEW_LAG)
+            }
+            for claim in self._claims.values():
+                self._charge(claim, 1)
+        while self._claims and self._claims[oldest := next(iter(self._claims))].at < now - CLAIM_LIFE:
+            self._withdraw(oldest)
+
+    def admit(self, pod: Pod, names: Sequence[str], now: float) -> list[str]:
+        """The nodes that stay within their thresholds, or else those within them now, or the least busy."""
+        self._withdraw(pod.uid)
+        shape, load = pod.shape, self._heat.load
+        exempt = shape.per_node or shape.priority >= CRITICAL or tolerates(shape.tolerations, marks.HOT)
+        use = self._heat.gauge.expected(shape)
+        if exempt or load is None or load.mode == "soft" or not names:
+            admitted = list(names)
+        else:
+            admitted = self._within(names, use.cpu, use.memory) or self._within(names, 0, 0)
+            admitted = admitted or [min(names, key=self._pressure)]
+        if len(admitted) == 1:  # The scheduler does not ask for the score of a lone survivor.
+            self._claim(pod, admitted[0], now)
+        return admitted
+
+    def rank(self, pod: Pod, names: Sequence[str], now: float) -> list[int]:
+        """A score from 0 to `TOP` for each node: fixed before elastic, and then by the strategy."""
+        self._withdraw(pod.uid)
+        load = self._heat.load
+        if load is None or self._scene is None:
+            return [0] * len(names)
+        settings = load.extender or Extender()
+        rows = [self._rows.get(name) for name in names]
+        merits = _merits(rows, self._heat.gauge.expected(pod.shape), settings)
+        if max(merits, default=0) < 0:
+            merits, bands = _idleness(rows, settings), (_WHOLE, _WHOLE)
+        else:
+            kinds = {row.elastic for row, merit in zip(rows, merits, strict=True) if row and merit >= 0}
+            ordered = len(kinds) == 2 and self._scene.config.features.fill_fixed_first
+            bands = (_FIXED, _ELASTIC) if ordered else (_WHOLE, _WHOLE)
+        exact = [
+            bands[row.elastic][0] + bands[row.elastic][1] * merit if row and merit >= 0 else 0.0
+            for row, merit in zip(rows, merits, strict=True)
+        ]
+        scores = [int(each + 0.5) for each in exact]
+        if best := max(exact, default=0):
+            winner = exact.index(best)
+            scores[winner] += 1  # Rounding makes many ties, and the scheduler would break them by chance.
+            self._claim(pod, names[winner], now)
+        return scores
+
+    def _within(self, names: Sequence[str], cpu: int, memory: int) -> list[str]:
+        return [
+            name
+            for name, row in zip(names, map(self._rows.get, names), strict=True)
+            if not (row and row.measured)
+            or not (row.busy or row.cpu + cpu > row.cpu_limit or row.memory + memory > row.memory_limit)
+        ]
+
+    def _pressure(self, name: str) -> float:
+        row = self._rows[name]
+        return max(row.cpu / row.cpu_limit, row.memory / row.memory_limit)
+
+    def _claim(self, pod: Pod, node: str, now: float) -> None:
+        claim = self._claims[pod.uid] = _Claim(node, self._heat.gauge.expected(pod.shape), now)
+        self._charge(claim, 1)
+
+    def _withdraw(self, uid: str) -> None:
+        if claim := self._claims.pop(uid, None):
+            self._charge(claim, -1)
+
+    def _charge(self, claim: _Claim, sign: int) -> None:
+        if row := self._rows.get(claim.node):
+            cpu, memory = row.cpu + sign * claim.use.cpu, row.memory + sign * claim.use.memory
+            self._rows[claim.node] = row._replace(cpu=cpu, memory=memory)
+
+
+def _rows(scene: Scene, heat: Heat) -> dict[str, _Row]:
+    if heat.load is None:
+        return {}
+    limits = {name: heat.load.limits(pool.load) for name, pool in scene.pools.items()}
+    rows = {}
+    for name, site in scene.sites.items():
+        cores, size = site.host.node.capacity[:2]
+        if cores <= 0 or size <= 0:
+            continue
+        cpu_limit, memory_limit = limits[site.pool.name] if site.pool else heat.load.limits(None)
+        reading = heat.readings.get(name)
+        measured = reading is not None and reading.current
+        cpu, memory = (
+            (reading.cpu * cores, reading.memory * size) if reading and measured else site.host.used[:2]
+        )
+        rows[name] = _Row(
+            cpu,
+            memory,
+            cpu_limit * cores,
+            memory_limit * size,
+            cores,
+            size,
+            site.elastic,
+            name in heat.busy,
+            measured,
+        )
+    return rows
+
+
+def _merits(rows: list[_Row | None], use: Resources, settings: Extender) -> list[float]:
+    """How well each node suits the strategy, from 0 to 1, or -1 if the pod would leave it too busy."""
+    packing, weights = settings.strategy == "pack", (settings.cpu_weight, settings.memory_weight)
+    more_cpu, more_memory = use.cpu, use.memory
+    merits = []
+    for row in rows:
+        if row is None:
+            merits.append(-1.0)
+            continue
+        cpu, memory, cpu_limit, memory_limit, cores, size, _, busy, measured = row
+        cpu_after, memory_after = (cpu + more_cpu) / cpu_limit, (memory + more_memory) / memory_limit
+        if cpu_after > 1 or memory_after > 1 or busy:
+            merits.append(-1.0 if measured else float(packing))
+        elif packing:  # Trimaran's rising line, stretched over the whole band.
+            merits.append(1 - spread(cpu_after, memory_after, *weights))
+        else:
+            merits.append(spread(cpu / cores, memory / size, *weights))
+    return merits
+
+
+def _idleness(rows: list[_Row | None], settings: Extender) -> list[float]:
+    """When every node is too busy, either strategy wants the least so."""
+    weights = settings.cpu_weight, settings.memory_weight
+    return [
+        max(0.0, spread(row.cpu / row.cpu_capacity, row.memory / row.memory_capacity, *weights))
+        if row
+        else -1
+        for row in rows
+    ]
