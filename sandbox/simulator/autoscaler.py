@@ -1,0 +1,155 @@
+"""The cluster-autoscaler's main loop and scale-up.
+
+The real loop runs every scan interval. This one keeps the same beat, but skips the loops that would find
+nothing new, which is what makes days of cluster time take seconds.
+"""
+
+import math
+from collections.abc import Sequence
+
+from fleet.groups import Group
+from sandbox.simulator.policy import Option, Policy
+from sandbox.simulator.scale_down import ScaleDown, Trial
+from sandbox.simulator.world import Family, SimNode, SimPod, World
+
+YOUNG, YOUNG_WITH_GPU = 2.0, 30.0
+"""It waits for more pods while the oldest pending pod, or the oldest with a GPU, is younger than this."""
+LOOP_TIME = 0.07
+"""The interval starts when a loop ends, so loops drift against the round times that traces favour."""
+
+
+class Autoscaler:
+    def __init__(self, world: World, policy: Policy) -> None:
+        self.world = world
+        self.flags = policy.flags
+        self.period = self.flags.scan_interval + LOOP_TIME
+        self.origin = world.now
+        self.beat = 0
+        self.due: set[int] = set()
+        self.cursor = 0
+        self.groups = {group.id: group for group in world.estate.groups}
+        self.backend = policy.start(world, self.rouse)
+        self.scale_down = ScaleDown(world, self.flags, self.backend, self.wake, self.period)
+
+    def rouse(self) -> None:
+        self.world.loosened = True
+        self.wake(self.world.now)
+
+    def notice(self) -> None:
+        world = self.world
+        if world.pending or world.loosened or self.scale_down.unneeded:
+            self.wake(world.now)
+        self.backend.notice()
+
+    def wake(self, at: float) -> None:
+        """Make sure of the first loop at or after a moment."""
+        beat = max(math.ceil((at - self.origin) / self.period - 1e-6), self.beat + 1)
+        if beat not in self.due:
+            self.due.add(beat)
+            self.world.at(max(self.origin + beat * self.period, self.world.now), lambda: self._loop(beat))
+
+    def _loop(self, beat: int) -> None:
+        self.due.remove(beat)
+        self.beat = beat
+        world = self.world
+        trial = Trial()
+        stranded = self._stranded(trial) if world.pending or world.draining else []
+        hold_until = self._gathering_until(stranded)
+        gathering = hold_until > world.now
+        option = None if gathering or not stranded else self._best_option(stranded)
+        if option is None:
+            self.scale_down.review(trial)
+        trial.undo()
+        if option:
+            self._buy(option.group, option.nodes)
+            return
+        if gathering:
+            self.wake(hold_until)
+        self.scale_down.act(paused=gathering)
+        if self.flags.enforce_node_group_min_size:
+            for group, (least, _) in list(self.backend.sizes().items()):
+                if (missing := least - len(world.members[group])) > 0:
+                    self._buy(self.groups[group], missing)
+
+    def _buy(self, group: Group, count: int) -> None:
+        self.world.buy(group, count)
+        self.scale_down.grew(group)
+        self.wake(self.world.now)
+
+    def _stranded(self, trial: Trial) -> list[SimPod]:
+        """Pending pods and those about to be evicted, less those that present and upcoming nodes absorb."""
+        world = self.world
+        pods = [*world.pending, *(pod for node in world.draining for pod in node.pods)]
+        pods.sort(key=lambda pod: pod.family.placeholder)
+        everywhere = world.open + world.booting if world.draining else world.booting
+        stranded = []
+        stuck: set[Family] = set()
+        for pod in pods:
+            family, node = pod.family, pod.hint
+            if node is None or node.draining or not node.fits(family):
+                node = pod.hint = None if family in stuck else self._next_fit(family, everywhere)
+            if node:
+                trial.place(pod, node)
+                continue
+            stuck.add(family)
+            if (ripe := pod.created + self.flags.new_pod_scale_up_delay) <= world.now:
+                stranded.append(pod)
+            else:
+                self.wake(ripe)
+        return stranded
+
+    def _next_fit(self, family: Family, nodes: Sequence[SimNode]) -> SimNode | None:
+        """Each search starts where the last one ended, so pods are dealt round the nodes, not packed."""
+        for step in range(len(nodes)):
+            index = (self.cursor + step) % len(nodes)
+            if nodes[index].fits(family):
+                self.cursor = index + 1
+                return nodes[index]
+        return None
+
+    def _gathering_until(self, pods: Sequence[SimPod]) -> float:
+        if not pods:
+            return -math.inf
+        oldest = min(pod.created for pod in pods)
+        oldest_with_gpu = min((pod.created for pod in pods if pod.family.gpu), default=-math.inf)
+        # Creation timestamps are cut to whole seconds.
+        return max(
+            oldest // 1 + YOUNG,
+            oldest_with_gpu // 1 + YOUNG_WITH_GPU if oldest_with_gpu > -math.inf else oldest,
+        )
+
+    def _best_option(self, pods: Sequence[SimPod]) -> Option | None:
+        alike: dict[Family, list[SimPod]] = {}
+        for pod in pods:
+            alike.setdefault(pod.family, []).append(pod)
+        options = []
+        for group, (_, most) in self.backend.sizes().items():
+            limit = min(most - len(self.world.members[group]), self.flags.max_nodes_per_scaleup)
+            if limit > 0 and (option := estimate(self.groups[group], alike, limit)).nodes:
+                options.append(option)
+        return self.backend.choose(options) if options else None
+
+
+def estimate(group: Group, alike: dict[Family, list[SimPod]], limit: int) -> Option:
+    """The binpacking estimator: the largest pods first, onto at most `limit` new nodes of one group."""
+    machine = group.machine
+    assert machine is not None
+    size = machine.allocatable
+    families = [family for family in alike if group.id in family.groups and size.holds(family.shape.requests)]
+    families.sort(key=lambda family: -family.cpu / size.cpu - family.memory / size.memory)
+    nodes: list[SimNode] = []
+    placed = []
+    for family in families:
+        roomy = [node for node in nodes if node.fits(family)]
+        for pod in alike[family]:
+            if not roomy:
+                if len(nodes) == limit:
+                    break
+                nodes.append(SimNode("", group, machine, 0.0))
+                roomy.append(nodes[-1])
+            node = roomy.pop(0)
+            node.take(family)
+            placed.append(pod)
+            if node.fits(family):
+                roomy.append(node)
+    return Option(group, len(nodes), placed)

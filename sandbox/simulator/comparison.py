@@ -1,0 +1,64 @@
+"""The four policies, side by side on one trace."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fleet.config import Config
+from sandbox.simulator import baselines
+from sandbox.simulator.baselines import Progress
+from sandbox.simulator.engine import Outcome, Simulation
+from sandbox.simulator.production import Spillway
+from sandbox.simulator.upstream import Upstream
+
+POLICIES = ("spillway", "upstream-default", "upstream-tuned", "best-single-pool")
+
+
+def run_policy(
+    name: str, simulation: Simulation, whole_grid: bool, progress: Progress | None = None
+) -> Outcome:
+    if name == "spillway":
+        return simulation.run(Spillway(simulation.estate.config), progress)
+    if name == "upstream-default":
+        return simulation.run(Upstream(), progress)
+    choices = baselines.expanders() if name == "upstream-tuned" else baselines.single_pools(simulation)
+    return baselines.tune(simulation, choices, whole_grid, progress)[1]
+
+
+class Extra(NamedTuple):
+    """What one kind of capacity ahead of demand adds to Spillway's bill, and takes off the mean wait."""
+
+    kind: str
+    cost: float
+    wait_saved: float
+
+
+def without_extras(config: Config) -> dict[str, Config]:
+    """For each kind of capacity ahead of demand that a configuration has, the same one without it."""
+    variants = {"headroom": config.model_copy(update={"headroom": ()})} if config.headroom else {}
+    for kind, nothing in (("schedules", ()), ("utilisation", None)):
+        if any(getattr(pool, kind) for pool in config.pools):
+            pools = tuple(pool.model_copy(update={kind: nothing}) for pool in config.pools)
+            variants[kind] = config.model_copy(update={"pools": pools})
+    return variants
+
+
+class Comparison(NamedTuple):
+    simulation: Simulation
+    outcomes: dict[str, Outcome]
+    extras: tuple[Extra, ...]
+
+
+def compare(
+    simulation: Simulation, whole_grid: bool, progress: Callable[[str, float], None] = lambda *_: None
+) -> Comparison:
+    """`progress` hears what is being run, and what share of that is done."""
+
+    def stage(name: str) -> Progress:
+        return lambda done: progress(name, done)
+
+    outcomes = {name: run_policy(name, simulation, whole_grid, stage(name)) for name in POLICIES}
+    ours, extras = outcomes["spillway"], []
+    for kind, config in without_extras(simulation.estate.config).items():
+        plain = simulation.run(Spillway(config), stage(f"spillway without {kind}"))
+        extras.append(Extra(kind, ours.cost - plain.cost, plain.wait_mean - ours.wait_mean))
+    return Comparison(simulation, outcomes, tuple(extras))

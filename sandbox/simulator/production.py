@@ -1,0 +1,238 @@
+"""The `spillway` policy: the production decisions, fed and obeyed as the servers and controllers would."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from msgspec.structs import replace as amend
+
+from fleet import bounds, ca_flags, marks
+from fleet.choice import Offer, choose
+from fleet.cluster import Cluster, Host, Node, Pod, Shape, Workload
+from fleet.config import Config
+from fleet.constraints import HOST_LABEL, Taint
+from fleet.groups import Group
+from fleet.plan import Advice, Plan
+from fleet.planner import Planner
+from fleet.scene import Scene
+from sandbox.simulator import flags, scheduler, workloads
+from sandbox.simulator.policy import Option
+from sandbox.simulator.world import Family, SimNode, SimPod, World
+
+DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
+CANDIDATE = Taint("DeletionCandidateOfClusterAutoscaler", "", "PreferNoSchedule")
+
+Observer = Callable[[Scene, Plan], None]
+
+
+@dataclass(frozen=True)
+class Spillway:
+    config: Config
+    observer: Observer | None = None
+    """Is shown every planning pass."""
+
+    @property
+    def flags(self) -> flags.Flags:
+        return flags.parse(ca_flags.behaviour_flags(self.config, ca_flags.RELEASES[-1]))
+
+    @property
+    def scorer(self) -> scheduler.Scorer:
+        return scheduler.stock
+
+    @property
+    def setting(self) -> str:
+        return "the flags of `spillway flags`, stock scheduler"
+
+    def start(self, world: World, rouse: Callable[[], None]) -> "Installation":
+        return Installation(world, self, rouse)
+
+
+class Installation:
+    def __init__(self, world: World, policy: Spillway, rouse: Callable[[], None]) -> None:
+        self.world = world
+        self.config = policy.config
+        self.observer = policy.observer
+        self.rouse = rouse
+        self.planner = Planner()
+        self.view = View(world)
+        self.advice = Advice()
+        self.plan_at = math.inf
+        self.reserves: dict[Shape, Family] = {}
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._sized_at = -1
+        for pool in self.config.pools:
+            homes = [group for group in world.estate.groups if group.pool == pool.name]
+            for index, group in enumerate(homes):
+                world.buy(group, len(range(index, pool.min, len(homes))), running=True)
+
+    def sizes(self) -> Mapping[str, tuple[int, int]]:
+        if self._sized_at != self.world.resizes:
+            groups = self.view.groups()
+            limits = bounds.bounds(self.config, groups, self._fresh_advice(), self.world.now)
+            self._sizes = {group.id: limits[group.id][:2] for group in groups if group.elastic}
+            self._sized_at = self.world.resizes
+        return self._sizes
+
+    def keeps(self, node: SimNode) -> bool:
+        annotations = self.view.host(node).node.annotations
+        return bounds.must_keep(self.config, self._fresh_advice(), annotations, self.world.now)
+
+    def choose(self, options: Sequence[Option]) -> Option | None:
+        offers = [
+            Offer(
+                each.group.id, each.nodes, {str(pod.serial): pod.family.shape.requests for pod in each.pods}
+            )
+            for each in options
+        ]
+        chosen = choose(offers, self.config, self.view.groups(), self._fresh_advice()).group
+        return next((option for option in options if option.group.id == chosen), None)
+
+    def notice(self) -> None:
+        self._plan_by(self.world.now + self.world.estate.timing.planning)
+
+    def _fresh_advice(self) -> Advice:
+        """On a quiet cluster the controllers keep the advice current without planning again."""
+        if self.advice.at != self.world.now:
+            self.advice = replace(self.advice, at=self.world.now)
+        return self.advice
+
+    def _plan_by(self, time: float) -> None:
+        if time < self.plan_at:
+            self.plan_at = time
+            self.world.at(time, self._plan)
+
+    def _plan(self) -> None:
+        world = self.world
+        if world.now != self.plan_at:
+            return
+        self.plan_at = math.inf
+        scene = Scene(self.config, self.view.groups(), self.view.cluster(), world.now)
+        plan = self.planner.plan(scene)
+        if self.observer:
+            self.observer(scene, plan)
+        self._advise(plan.advice)
+        self._mark(plan)
+        for pod, cost in plan.costs:
+            self.view.set_cost(pod, cost)
+        self._reserve(plan)
+        self._plan_by(max(plan.wake_at, world.now + world.estate.timing.planning))
+
+    def _advise(self, advice: Advice) -> None:
+        before = self._sizes
+        self.advice, self._sized_at = advice, -1
+        if self.sizes() != before:
+            self.rouse()
+
+    def _mark(self, plan: Plan) -> None:
+        for node in (*self.world.open, *self.world.draining):
+            if (wanted := plan.nodes[node.name].marks) != node.marks:
+                if wanted.state != node.marks.state:
+                    self.rouse()
+                node.mark(wanted)
+                self.notice()
+
+    def _reserve(self, plan: Plan) -> None:
+        counts = {reserve.shape: reserve.count for reserve in plan.reserves}
+        for reserve in plan.reserves:
+            if reserve.shape not in self.reserves:
+                self.reserves[reserve.shape] = self.world.family("", reserve.shape)
+        for shape, family in self.reserves.items():
+            workloads.scale(self.world, family, counts.get(shape, 0))
+
+
+class View:
+    """The world as the controllers' watch shows it. What has not changed is the same object as before."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self._groups = {group.id: group for group in world.estate.groups}
+        self._grouped_at = -1
+        self._listed: tuple[Group, ...] = ()
+        self._nodes: dict[str, SimNode] = {}
+        self._faces: dict[str, tuple[object, Node]] = {}
+
+    def groups(self) -> tuple[Group, ...]:
+        if self._grouped_at != self.world.resizes:
+            for name, group in self._groups.items():
+                members = frozenset([node.name for node in self.world.members[name]])
+                if members != group.members:
+                    self._groups[name] = replace(group, target=len(members), members=members)
+            self._grouped_at, self._listed = self.world.resizes, tuple(self._groups.values())
+        return self._listed
+
+    def cluster(self) -> Cluster:
+        world = self.world
+        self._nodes = {node.name: node for node in (*world.open, *world.draining)}
+        return Cluster(
+            {name: node.view or self.host(node) for name, node in self._nodes.items()},
+            tuple([pod.view or _pod(pod) for pod in world.pending]),
+            deployments=self._workloads(),
+        )
+
+    def host(self, node: SimNode) -> Host:
+        if node.view is None:
+            state = (node.marks, node.draining, node.candidate)
+            known = self._faces.get(node.name)
+            if known is None or known[0] != state:
+                known = self._faces[node.name] = (state, _node(node))
+            node.view = Host(known[1], tuple([pod.view or _pod(pod) for pod in node.pods]))
+        return node.view
+
+    def set_cost(self, seen: Pod, cost: int | None) -> None:
+        node = self._nodes.get(seen.node)
+        for pod in node.pods if node else self.world.pending:
+            if pod.view is seen:
+                pod.cost, pod.view = cost, amend(seen, cost=cost)
+        if node:
+            node.view = None
+
+    def _workloads(self) -> tuple[Workload, ...]:
+        """A Deployment counts the pods of all its ReplicaSets, and has the shape of the newest in use."""
+        replicas: dict[str, int] = {}
+        shapes: dict[str, Shape] = {}
+        for family in self.world.families:
+            if family.name and (family.pods or family.name not in shapes):
+                replicas[family.name] = replicas.get(family.name, 0) + len(family.pods)
+                shapes[family.name] = family.shape
+        return tuple(
+            [Workload(shape.namespace, name, shape, replicas[name]) for name, shape in shapes.items()]
+        )
+
+
+def _pod(pod: SimPod) -> Pod:
+    uid, node = str(pod.serial), pod.node
+    pod.view = Pod(
+        f"pod-{uid}",
+        pod.family.shape,
+        uid,
+        node.name if node else "",
+        pod.created,
+        pod.scheduled if node else 0.0,
+        ready=node is not None,
+        unschedulable=node is None,
+        cost=pod.cost,
+    )
+    return pod.view
+
+
+def _node(node: SimNode) -> Node:
+    machine, state = node.machine, node.marks.state
+    annotations = dict(node.marks.annotations)
+    if state:
+        annotations[marks.STATE] = state
+    if node.held:
+        annotations[marks.SCALE_DOWN_DISABLED] = "true"
+    return Node(
+        node.name,
+        machine.allocatable,
+        machine.capacity,
+        provider_id=node.name,
+        labels={**machine.labels, HOST_LABEL: node.name},
+        annotations=annotations,
+        taints=machine.taints
+        + node.marks.taints
+        + (DRAINING,) * node.draining
+        + (CANDIDATE,) * node.candidate,
+        created=node.ready_at,
+        ready_changed=node.ready_at,
+    )
