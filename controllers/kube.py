@@ -14,12 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import urllib3
-from kubernetes import client, config
+from kubernetes import client
+from kubernetes import config as untyped_config
 from kubernetes.config.incluster_config import SERVICE_HOST_ENV_NAME, SERVICE_TOKEN_FILENAME
 
 from fleet.config.servers import Kubernetes
 
 log = logging.getLogger(__name__)
+config: Any = untyped_config
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"

@@ -1,0 +1,186 @@
+"""The control loop: see, plan, advise, act.
+
+Every replica watches and plans, so that it can take over at once. Only the one whose autoscaler leads acts,
+and it knows that it is the one because only a leading autoscaler calls Refresh.
+"""
+
+import asyncio
+import gc
+import logging
+import math
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from controllers.actor import Actor
+from controllers.kube import Kube
+from controllers.patcher import Tally
+from controllers.view import View
+from fleet.cluster import Cluster, Host, Usage
+from fleet.config import Config
+from fleet.groups import Group
+from fleet.heat import Heat
+from fleet.plan import Advice, Notice, Plan
+from fleet.planner import Planner
+from fleet.scene import Scene
+
+log = logging.getLogger(__name__)
+
+PERIOD = 1.0
+LONGEST_REST = 3.0
+FRESH_FOR = 15.0
+"""No plan is made or acted on from a view older than this."""
+CALLS_STOPPED = 15.0
+"""The autoscaler's lease lasts this long, so by then another replica may be acting."""
+LOOP_TIME_PER_NODE = 0.01
+"""Added to that, since the autoscaler makes several calls for each node between two Refresh calls."""
+GIVE_UP = 15.0
+"""After this long without acting, the load taints that this replica placed are lifted."""
+
+
+class Pass(NamedTuple):
+    scene: Scene
+    plan: Plan
+    seconds: float
+    heat: Heat
+
+
+class Controllers:
+    """The callbacks are called on the event loop, and must answer from memory.
+
+    `inputs` gives the configuration, the groups, and the time of the autoscaler's last Refresh call.
+    """
+
+    def __init__(
+        self,
+        kube: Kube,
+        inputs: Callable[[], tuple[Config, Sequence[Group], float]],
+        advise: Callable[[Advice], None],
+        usage: Callable[[Mapping[str, Host]], Mapping[str, Usage]] | None = None,
+        notices: Callable[[], Iterable[Notice]] | None = None,
+    ) -> None:
+        self._inputs, self._advise, self._usage, self._other_notices = inputs, advise, usage, notices
+        self.view = View(kube)
+        self.last: Pass | None = None
+        self.acting = False
+        self.writes: Tally = Counter()
+        self.passes = 0
+        self.faults = 0
+        self.planner = Planner()
+        self._actor = Actor(kube, self.view, self.writes)
+        self._planned = asyncio.Event()
+        self._writing = threading.Lock()
+        self._acted_at = time.time()
+        self._logged_at = -math.inf
+        # The same after a restart in place, and different for each replica.
+        self._name = f"{socket.gethostname()}/{inputs()[0].provider.listen}"
+
+    @property
+    def notices(self) -> list[Notice]:
+        planned = self.last.plan.notices if self.last else ()
+        return [*planned, *self.view.notices, *self._actor.notices(time.time())]
+
+    async def run(self) -> None:
+        """Runs until it is cancelled, and then lifts its load taints."""
+        _favour_the_event_loop()
+        stop = threading.Event()
+        self.view.follow(stop)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_planning())
+                tasks.create_task(self._keep_acting())
+        finally:
+            self.acting = False
+            try:
+                await self._write(lambda: self._actor.part(self._name))
+            finally:
+                stop.set()
+
+    async def _keep_planning(self) -> None:
+        while True:
+            started = time.monotonic()
+            try:
+                await self._plan()
+            except Exception:
+                self._fault("planning failed; no node is released until it works again")
+            took = time.monotonic() - started
+            # The servers share the interpreter with a pass, so a long one earns them a rest.
+            await asyncio.sleep(max(PERIOD - took, min(2 * took, LONGEST_REST)) if self.last else 0.2)
+
+    async def _plan(self) -> None:
+        current_at = self.view.current_at
+        if time.time() - current_at > FRESH_FOR:
+            return
+        cluster = await asyncio.to_thread(self.view.snapshot)
+        if self._usage:
+            cluster = replace(cluster, usage=self._usage(cluster.hosts))
+        config, groups, _ = self._inputs()
+        self.last = await asyncio.to_thread(self._decide, config, groups, cluster, current_at)
+        self.passes += 1
+        self._advise(self.last.plan.advice)
+        self._planned.set()
+
+    def _decide(self, config: Config, groups: Sequence[Group], cluster: Cluster, current_at: float) -> Pass:
+        started = time.monotonic()
+        scene = Scene(config, groups, cluster, time.time())
+        plan = self.planner.plan(scene)
+        plan = replace(plan, advice=replace(plan.advice, at=current_at))
+        return Pass(scene, plan, time.monotonic() - started, self.planner.heat)
+
+    async def _keep_acting(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(1.5 * PERIOD):
+                    await self._planned.wait()
+            except TimeoutError:
+                pass  # Writes left over from the last plan go on, and so does standing down.
+            self._planned.clear()
+            try:
+                await self._act()
+            except Exception:
+                self._fault("acting on the plan failed")
+
+    async def _act(self) -> None:
+        now, last = time.time(), self.last
+        acting = last is not None and now - last.plan.advice.at <= FRESH_FOR and self._leads(last.scene, now)
+        if acting != self.acting:
+            log.info("acting on the cluster" if acting else "standing by", extra={"view": self.view.problem})
+        self.acting = acting
+        if last and acting:
+            self._acted_at = now
+            notices = [*self.notices, *(self._other_notices() if self._other_notices else ())]
+            await self._write(lambda: self._actor.act(last.scene, last.plan, notices, self._name))
+        elif now - self._acted_at > GIVE_UP:
+            await self._write(lambda: self._actor.stand_down(self._name))
+
+    def _leads(self, scene: Scene, now: float) -> bool:
+        _, _, called_at = self._inputs()
+        return now - called_at <= CALLS_STOPPED + LOOP_TIME_PER_NODE * len(scene.sites)
+
+    async def _write(self, work: Callable[[], object]) -> None:
+        def alone() -> None:
+            # Cancelling does not stop a thread, and a round still under way must end before we part.
+            with self._writing:
+                work()
+
+        await asyncio.to_thread(alone)
+
+    def _fault(self, message: str) -> None:
+        self.faults += 1
+        if time.monotonic() - self._logged_at > 60:
+            self._logged_at = time.monotonic()
+            log.exception(message)
+
+
+def _favour_the_event_loop() -> None:
+    """Keep gRPC replies prompt while other threads list and plan."""
+    # One reply takes the interpreter lock several times, and by default waits 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
+    # A full collection stops every thread for as long as it takes to visit all that imports have built.
+    gc.collect()
+    gc.freeze()

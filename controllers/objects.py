@@ -1,0 +1,101 @@
+"""Kubernetes' JSON as the slim objects that decisions read. Each reader raises ValueError on an odd one."""
+
+import sys
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+
+from controllers import wire
+from controllers.shapes import label_selector, shape_of
+from fleet import marks
+from fleet.cluster import Budget, Node, Owner, Pod, Shape, Workload
+from fleet.constraints import Taint
+from fleet.resources import Resources, amounts, split
+
+Json = bytes | msgspec.Raw
+
+_ABSENT = wire.Condition()
+_pods = msgspec.json.Decoder(wire.Pod)
+
+
+def read_pod(data: Json) -> Pod:
+    pod = _pods.decode(data)
+    meta = pod.metadata
+    owner = next((Owner(each.kind, each.name) for each in meta.owner_references if each.controller), None)
+    conditions = {each.type: each for each in pod.status.conditions}
+    placed = conditions.get("PodScheduled", _ABSENT)
+    node = sys.intern(pod.spec.node_name)
+    created = _seconds(meta.creation_timestamp)
+    cost = our_cost(meta.annotations)
+    return Pod(
+        meta.name,
+        shape_of(pod, meta.namespace, owner),
+        uid=meta.uid,
+        node=node,
+        created=created,
+        scheduled=(_seconds(placed.last_transition_time) or created) if node else 0.0,
+        ready=conditions.get("Ready", _ABSENT).status == "True",
+        terminating=meta.deletion_timestamp is not None,
+        unschedulable=not node and placed.reason == "Unschedulable",
+        cost=cost,
+        foreign_cost=cost is None and marks.DELETION_COST in meta.annotations,
+        version=meta.resource_version,
+    )
+
+
+def unreadable_pod(outline: wire.Outline) -> Pod:
+    """Stands in for a pod that cannot be read, so that its node is never taken for empty."""
+    meta = outline.metadata
+    shape = Shape(Resources(pods=1), meta.namespace, safe_to_evict="false")
+    node = str(outline.spec.node_name or "")
+    return Pod(meta.name, shape, meta.uid, node, foreign_cost=True, version=meta.resource_version)
+
+
+def our_cost(annotations: Mapping[str, str]) -> int | None:
+    text = annotations.get(marks.DELETION_COST)
+    if text is None or text != annotations.get(marks.OUR_DELETION_COST):
+        return None
+    return int(text)
+
+
+def read_node(data: Json) -> Node:
+    node = msgspec.json.decode(data, type=wire.Node)
+    meta, status = node.metadata, node.status
+    ready = next((each for each in status.conditions if each.type == "Ready"), _ABSENT)
+    allocatable, extended = split(amounts(status.allocatable))
+    return Node(
+        sys.intern(meta.name),
+        allocatable,
+        capacity=split(amounts(status.capacity))[0],
+        provider_id=node.spec.provider_id,
+        labels=meta.labels,
+        annotations=meta.annotations,
+        taints=tuple(Taint(each.key, each.value, each.effect) for each in node.spec.taints),
+        extended=extended,
+        addresses=tuple(each.address for each in status.addresses),
+        created=_seconds(meta.creation_timestamp),
+        ready=ready.status == "True",
+        ready_changed=_seconds(ready.last_transition_time or meta.creation_timestamp),
+        cordoned=node.spec.unschedulable,
+        version=meta.resource_version,
+    )
+
+
+def read_budget(data: Json) -> Budget:
+    budget = msgspec.json.decode(data, type=wire.Budget)
+    meta = budget.metadata
+    selector = label_selector(budget.spec.selector)
+    return Budget(meta.namespace, meta.name, selector, budget.status.disruptions_allowed)
+
+
+def read_workload(kind: str, data: Json) -> Workload:
+    workload = msgspec.json.decode(data, type=wire.Workload)
+    meta, spec = workload.metadata, workload.spec
+    shape = shape_of(spec.template, meta.namespace, Owner(kind, meta.name))
+    replicas = workload.status.desired_number_scheduled if spec.replicas is None else spec.replicas
+    return Workload(meta.namespace, meta.name, shape, replicas)
+
+
+def _seconds(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0.0

@@ -1,0 +1,8 @@
+"""What the cluster view, the writers and cleanup must be allowed to do, as the rules of a ClusterRole."""
+
+RULES = [
+    {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch", "patch"]},
+    {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
+    {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list", "watch"]},
+    {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments"], "verbs": ["list", "watch"]},
+]
