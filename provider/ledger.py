@@ -1,0 +1,183 @@
+"""What is known of one MIG: Compute Engine's last listing, with our own writes laid over it.
+
+Every write names its VMs, so it can be laid over any listing, however stale, and never be counted twice.
+"""
+
+import math
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet.config.migs import Mig
+from fleet.config.pools import Pool
+from fleet.groups import Machine
+from provider.compute import Failure, MigInfo, Tally, Vm
+from provider.refusals import refusal
+
+SETTLE = 120.0
+"""Seconds after a write has ended by which every listing is taken to show it."""
+FAILED_SHOWN = 1200.0
+"""How long a VM that was never made stays listed, if the autoscaler does not clear it."""
+BLIND_AFTER = 60.0
+
+
+@dataclass(eq=False)
+class Write:
+    """An accepted request. `withdraw` is a deletion of VMs that we picked because they do not exist."""
+
+    kind: Literal["create", "delete", "withdraw"]
+    vms: dict[str, Vm]
+    """Its VMs by name, as last known."""
+    accepted_at: float
+    nodes: frozenset[str] = frozenset()
+    """The names among them that are working nodes, whose removal must respect the pool's min."""
+    request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    operation: str = ""
+    busy: bool = False
+    """A call about it is under way."""
+    tries: int = 0
+    next_try: float = -math.inf
+    in_doubt: bool = False
+    """An attempt may have been applied, though Compute Engine has not said so."""
+    delay: str = ""
+    """What is holding it up."""
+    ended_at: float = math.inf
+    failure: Failure | None = None
+    seen: dict[str, float] = field(default_factory=dict)
+    """When a listing first showed each VM that it creates."""
+
+    @property
+    def open(self) -> bool:
+        return self.ended_at == math.inf
+
+    @property
+    def started(self) -> bool:
+        return self.busy or self.in_doubt or not self.open
+
+
+class Ledger:
+    def __init__(self, mig: Mig, pool: Pool) -> None:
+        self.mig, self.pool = mig, pool
+        self.id = mig.id
+        self.info: MigInfo | None = None
+        self.info_at = -math.inf
+        self.gone = False
+        self.listed: dict[str, Vm] = {}
+        self.tally: Tally | None = None
+        self.listed_at = -math.inf
+        self.confirmed_at = -math.inf
+        """When the listing was last known to be current."""
+        self.changed_at = -math.inf
+        self.error = ""
+        """Why the last read failed."""
+        self.behind: Literal["", "operations", "listing"] = ""
+        """What has yet to be read before another replica's last writes are sure to show."""
+        self.machine: Machine | None = None
+        self.template_error = ""
+        self.writes: list[Write] = []
+        self.vms: dict[str, Vm] = {}
+        """The listing with our writes laid over it. It is replaced, never changed, and only if it differs."""
+
+    @property
+    def zone(self) -> str:
+        if self.info is None:
+            return "" if self.mig.regional else self.mig.location
+        return self.info.zones[0] if len(self.info.zones) == 1 else ""
+
+    @property
+    def refusal(self) -> str:
+        return refusal(self.info, self.pool.elastic) if self.info else ""
+
+    @property
+    def unlisted(self) -> int:
+        """How many VMs the summary counts beyond the listing, while the summary is the newer of the two."""
+        if self.info is None or self.info_at < self.listed_at:
+            return 0
+        ours = {name for write in self.writes for name in write.vms if write.started}
+        unseen = sum(name not in self.listed for name in ours)
+        return max(0, self.info.target - (self.tally.target if self.tally else 0) - unseen)
+
+    def problem(self, now: float) -> str:
+        if self.gone:
+            return "the MIG does not exist; create it, or remove it from its pool"
+        if self.refusal or now - self.confirmed_at <= BLIND_AFTER:
+            return self.refusal
+        when = "yet" if self.tally is None else "lately"
+        return f"it has not been read {when}" + (f": {self.error}" if self.error else "")
+
+    def note_summary(self, info: MigInfo, at: float) -> None:
+        """`at` is when the read began, here and below."""
+        if at < self.info_at:
+            return
+        if self.info is None or info.tally != self.info.tally:
+            self.changed_at = at
+        self.info, self.info_at = info, at
+        if info.tally == self.tally and not self.gone:
+            self.confirmed_at = max(self.confirmed_at, at)
+
+    def note_listing(self, vms: Iterable[Vm], at: float) -> None:
+        listed = {vm.name: vm for vm in vms}
+        if listed != self.listed:
+            self.changed_at = at
+        self.listed, self.tally = listed, Tally.of(listed.values())
+        self.listed_at = self.confirmed_at = at
+        self.gone, self.error = False, ""
+        for write in self.writes:
+            if write.kind == "create":
+                self._follow(write, at)
+
+    def note_gone(self, at: float) -> None:
+        self.note_listing((), at)
+        self.gone, self.info, self.info_at = True, None, at
+        for write in self.writes:
+            if write.kind == "create" and not write.open and not write.failure:
+                write.vms.clear()
+
+    def _follow(self, order: Write, at: float) -> None:
+        """Keep a stand-in for each VM we ordered, until its absence from a listing can be believed."""
+        agreed = self.info is not None and self.info.tally == self.tally
+        for name, last in list(order.vms.items()):
+            if name in self.listed:
+                order.vms[name] = self.listed[name]
+                order.seen.setdefault(name, at)
+            elif name in order.seen and (last.leaving or (agreed and self.info_at > order.seen[name])):
+                del order.vms[name]
+
+    def overlay(self) -> None:
+        """Bring `vms` up to date, after any change to the listing or the writes."""
+        vms = {name: vm for name, vm in self.listed.items() if not vm.parked}
+        for write in self.writes:
+            for name, vm in write.vms.items():
+                if write.kind == "create":
+                    if name not in self.listed:
+                        vms[name] = vm if name in write.seen else vm._replace(failure=write.failure)
+                elif name in vms and not write.failure:
+                    if name in self.listed or (write.open and not vms[name].failure):
+                        vms[name] = vms[name]._replace(action="DELETING", failure=None)
+                    else:
+                        del vms[name]
+        if vms != self.vms:
+            self.vms = vms
+
+    def at_most(self, now: float) -> set[str]:
+        """Every VM that Compute Engine may be counting in the target, or may come to through a sent write."""
+        names = {name for name, vm in self.listed.items() if vm.counts}
+        doubtful: set[str] = set()
+        for write in self.writes:
+            if write.kind != "create":
+                if not write.open and not write.failure:
+                    names -= write.vms.keys()
+            elif write.started and not write.failure:
+                names.update(name for name, vm in write.vms.items() if vm.counts)
+            elif write.in_doubt and now < write.ended_at + SETTLE:
+                doubtful.update(write.vms.keys() - write.seen.keys())
+        return names | doubtful
+
+    def at_least(self) -> set[str]:
+        """Every VM that Compute Engine surely counts in the target, and that no sent write will take away."""
+        names = {name for name, vm in self.listed.items() if vm.counts}
+        for write in self.writes:
+            if write.kind != "create" and write.started and not write.failure:
+                names -= write.vms.keys()
+        return names

@@ -1,0 +1,175 @@
+"""One immutable picture of every group. Reads are answered from it, with no lock and no waiting."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from fleet.bounds import Bounds, bounds
+from fleet.config import Config
+from fleet.config.pools import Pool
+from fleet.groups import Group, Machine
+from fleet.plan import Advice, Notice
+from fleet.resources import Resources
+from provider.bans import Source
+from provider.compute import Vm
+from provider.ledger import Ledger
+from provider.state import State
+
+_NODE = Vm("", "", "NONE", "RUNNING")
+
+
+class Report(NamedTuple):
+    """A group as the autoscaler is shown it."""
+
+    size: int
+    min: int
+    max: int
+    reason: str
+    vms: Mapping[str, Vm]
+    """By provider id."""
+    template: Machine | None
+
+
+class Census(NamedTuple):
+    """What the autoscaler's own questions have given away about the cluster's nodes."""
+
+    selected: Mapping[str, str] = {}
+    """The pool of each node that a selector picks."""
+    unregistered: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class View:
+    groups: tuple[Group, ...] = ()
+    bounds: Mapping[str, Bounds] = field(default_factory=dict)
+    reports: Mapping[str, Report] = field(default_factory=dict)
+    homes: Mapping[str, str] = field(default_factory=dict)
+    """The group of each VM, by provider id."""
+    notices: tuple[Notice, ...] = ()
+
+
+def selector_id(pool: Pool) -> str:
+    return f"selector/{pool.name}"
+
+
+class _Roll(NamedTuple):
+    """What follows from a ledger's VMs, kept until they change."""
+
+    source: Mapping[str, Vm]
+    vms: Mapping[str, Vm]
+    members: frozenset[str]
+    leaving: frozenset[str]
+
+
+class Viewer:
+    def __init__(self, state: State, dry_run: bool) -> None:
+        self._state, self._dry_run = state, dry_run
+        self._rolls: dict[str, _Roll] = {}
+
+    def view(self, last: View, advice: Advice, census: Census, now: float) -> View:
+        """The view now: `last` itself if nothing has changed."""
+        state, config = self._state, self._state.config
+        before, self._rolls = self._rolls, {}
+        for ledger in state.ledgers.values():
+            self._rolls[ledger.id] = _roll(config, ledger, before.get(ledger.id))
+        same = [roll.members for roll in before.values()] == [roll.members for roll in self._rolls.values()]
+        homes = last.homes
+        if not same or list(before) != list(self._rolls):
+            homes = {member: group for group, roll in self._rolls.items() for member in roll.members}
+
+        groups: list[Group] = []
+        shown: dict[str, Mapping[str, Vm]] = {}
+        notices: list[Notice] = []
+        for pool in config.pools:
+            if pool.selector:
+                known = census.selected if advice.registered is None else advice.registered
+                nodes = frozenset(
+                    key for key, name in known.items() if name == pool.name and key not in homes
+                )
+                groups.append(Group(selector_id(pool), pool.name, False, target=len(nodes), members=nodes))
+                # A node with no provider id is known by name, which the autoscaler would take for a lost VM.
+                shown[selector_id(pool)] = {key: _NODE for key in nodes if "://" in key}
+            ledgers = [state.ledgers[mig.id] for mig in pool.migs]
+            doubt = state.doubt(ledgers) if pool.elastic else ""
+            for ledger in ledgers:
+                shown[ledger.id] = self._shown(ledger, advice, census)
+                groups.append(self._group(ledger, len(shown[ledger.id]), doubt, now))
+                notices += _notices(ledger, groups[-1], now)
+
+        limits = bounds(config, groups, advice, now)
+        reports = {
+            group.id: self._report(group, limits[group.id], shown[group.id], advice) for group in groups
+        }
+        kept = last.groups if tuple(groups) == last.groups else tuple(groups)
+        view = View(kept, limits, reports, homes, tuple(notices))
+        return last if view == last else view
+
+    def _shown(self, ledger: Ledger, advice: Advice, census: Census) -> Mapping[str, Vm]:
+        """The autoscaler waits for a VM that is no node, then demands its removal: hide those that stay."""
+        vms = self._rolls[ledger.id].vms
+        if ledger.pool.elastic and not ledger.refusal:
+            return vms
+        registered = advice.registered
+        return {
+            key: _NODE
+            for key, vm in vms.items()
+            if vm.running and key not in census.unregistered and (registered is None or key in registered)
+        }
+
+    def _group(self, ledger: Ledger, shown: int, doubt: str, now: float) -> Group:
+        roll, elastic = self._rolls[ledger.id], ledger.pool.elastic
+        target = len(roll.members) - len(roll.leaving) if elastic else shown
+        if elastic and ledger.tally is None and ledger.info:
+            target = ledger.info.target
+        ban = self._state.bans.reason(Source(ledger.id, ledger.zone, ledger.machine), now) if elastic else ""
+        return Group(
+            ledger.id,
+            ledger.pool.name,
+            elastic,
+            ledger.zone,
+            ledger.machine,
+            target,
+            roll.members,
+            roll.leaving,
+            ban,
+            ledger.problem(now) or doubt,
+        )
+
+    def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], advice: Advice) -> Report:
+        ledger = self._state.ledgers.get(group.id)
+        size = len(vms) if ledger and (ledger.refusal or ledger.tally is None) else group.target
+        template = group.machine if ledger and group.zone and not ledger.refusal else None
+        if template and group.id in advice.rooms:
+            allocatable = advice.rooms[group.id].allocatable
+            capacity = Resources(*map(max, template.capacity, allocatable))
+            template = replace(template, capacity=capacity, allocatable=allocatable)
+        if self._dry_run:
+            # Even at its min, the autoscaler would ask to delete a VM that it saw had failed.
+            vms = {key: vm._replace(failure=None) if vm.failure else vm for key, vm in vms.items()}
+            return Report(size, size, size, "this is a dry run", vms, template)
+        if group.problem:
+            return Report(size, size, size, group.problem, vms, template)
+        return Report(size, limits.min, limits.max, limits.reason, vms, template)
+
+
+def _roll(config: Config, ledger: Ledger, last: _Roll | None) -> _Roll:
+    if last and last.source is ledger.vms:
+        return last
+    vms = {vm.provider_id(config.project): vm for vm in ledger.vms.values()}
+    return _Roll(ledger.vms, vms, frozenset(vms), frozenset(key for key, vm in vms.items() if vm.leaving))
+
+
+def _notices(ledger: Ledger, group: Group, now: float) -> list[Notice]:
+    notices = []
+    # A MIG that is merely waiting for its first read is not news.
+    if (problem := ledger.problem(now)) and (ledger.tally is not None or ledger.error or ledger.refusal):
+        code = "mig_missing" if ledger.gone else "mig_refused" if ledger.refusal else "mig_unread"
+        notices.append(Notice(code, group.id, f"{group.id} is left alone: {problem}"))
+    if ledger.template_error and group.elastic:
+        notices.append(Notice("template_unusable", group.id, f"{group.id}: {ledger.template_error}"))
+    if group.ban:
+        notices.append(Notice("banned", group.id, f"{group.id} will not grow for now: {group.ban}"))
+    if group.machine and group.machine.estimated:
+        message = f"the price of {group.machine.type} is an estimate; set it under prices.machines"
+        notices.append(Notice("price_estimated", group.id, message))
+    return notices

@@ -1,0 +1,196 @@
+"""Carries accepted writes out. Each ends in Compute Engine, or in a failure that is shown: none just stops.
+
+A write keeps its request id through every retry, and names its VMs, so a repeat changes nothing. Writes may
+overtake each other, so each waits until the pool would stay within its bounds whichever of the others land.
+"""
+
+import math
+import uuid
+from functools import partial
+
+from provider.compute import Compute, Failure, GceError, NotFound, Operation, RateLimited, Transient
+from provider.ledger import FAILED_SHOWN, SETTLE, Ledger, Write
+from provider.state import Job, State
+
+CREATE_PATIENCE = 75.0
+"""Rate limits refill each minute. Past this, the autoscaler does better to try another group."""
+DELETE_PATIENCE = 300.0
+"""Past this, the autoscaler may put a drained node back to work, so it has to ask again."""
+OPERATION_PATIENCE = 600.0
+RESEND_AFTER = 30.0
+
+
+class Writer:
+    def __init__(self, state: State, gce: Compute) -> None:
+        self._state, self._gce = state, gce
+
+    def due(self, now: float) -> list[Job]:
+        jobs: list[Job] = []
+        for ledger in self._state.ledgers.values():
+            for write in list(ledger.writes):
+                if write.busy:
+                    continue
+                if not write.open:
+                    self._check(ledger, write, now)
+                elif self._is_shown(ledger, write):
+                    self._end(ledger, write)
+                elif now > write.accepted_at + _patience(write):
+                    self._end(ledger, write, Failure("TIMED_OUT", write.delay or "it took too long"))
+                elif now >= write.next_try:
+                    if obstacle := "" if write.operation else self._obstacle(ledger, write, now):
+                        write.delay = obstacle
+                    else:
+                        write.busy = True
+                        jobs.append(partial(self._advance, ledger, write))
+        return jobs
+
+    def abandon(self, ledger: Ledger, why: str) -> None:
+        for write in list(ledger.writes):
+            if write.open:
+                self._end(ledger, write, Failure("ABANDONED", why))
+
+    @staticmethod
+    def _is_shown(ledger: Ledger, write: Write) -> bool:
+        """Whether a listing has proved the write, whatever became of its replies."""
+        if write.kind == "create":
+            return write.vms.keys() <= write.seen.keys()
+        return ledger.gone or all(name in ledger.listed and ledger.listed[name].leaving for name in write.vms)
+
+    def _obstacle(self, ledger: Ledger, write: Write, now: float) -> str:
+        pool, members = ledger.pool, self._state.pool_of(ledger)
+        if write.kind == "create":
+            others = sum(len(each.at_most(now) - write.vms.keys()) + each.unlisted for each in members)
+            if others + len(write.vms) > pool.max:
+                return f"it would take pool {pool.name} past its max of {pool.max}"
+            return ledger.refusal or self._state.doubt(members)
+        if any(w.open and w.kind == "create" and w.vms.keys() & write.vms.keys() for w in ledger.writes):
+            return "its VMs are still being ordered"
+        if write.nodes and pool.min:
+            if (
+                sum(len(each.at_least()) for each in members) - len(ledger.at_least() & write.nodes)
+                < pool.min
+            ):
+                return f"it would take pool {pool.name} below its min of {pool.min}"
+            return self._state.doubt(members)
+        return ""
+
+    def _advance(self, ledger: Ledger, write: Write) -> None:
+        outcome: Operation | GceError = Transient("an internal fault interrupted it")
+        try:
+            outcome = self._call(ledger, write)
+        except GceError as error:
+            outcome = error
+        finally:
+            with self._state.lock:
+                write.busy = False
+                if write.open:
+                    self._record(ledger, write, outcome)
+
+    def _call(self, ledger: Ledger, write: Write) -> Operation:
+        if write.operation:
+            return self._gce.operation(ledger.mig, write.operation)
+        if write.kind == "withdraw" and not write.in_doubt:
+            self._spare_started(ledger, write)
+        with self._state.lock:
+            vms = list(write.vms.values()) if write.open else []
+        if not vms:
+            return Operation("", done=True)
+        send = self._gce.create if write.kind == "create" else self._gce.delete
+        return send(ledger.mig, vms, write.request_id)
+
+    def _spare_started(self, ledger: Ledger, write: Write) -> None:
+        """The autoscaler did not name these VMs, so any that has come to run since it asked is kept."""
+        started = {vm.name for vm in self._gce.vms(ledger.mig) if vm.running or vm.action == "RECREATING"}
+        with self._state.lock:
+            if spared := started & write.vms.keys():
+                write.vms = {name: vm for name, vm in write.vms.items() if name not in spared}
+                message = f"{ledger.id} keeps {describe(spared)}, which started before being withdrawn"
+                self._state.tell("write_failed", ledger.id, message)
+                self._state.update(ledger)
+
+    def _record(self, ledger: Ledger, write: Write, outcome: Operation | GceError) -> None:
+        write.tries += 1
+        write.next_try = self._state.clock() + min(0.25 * 2 ** min(write.tries, 5), 5.0)
+        if isinstance(outcome, Operation):
+            write.operation, write.in_doubt, write.delay = outcome.name, not outcome.done, "it is under way"
+            if outcome.done:
+                self._conclude(ledger, write, outcome.failure)
+            return
+        write.delay = str(outcome)
+        if write.operation or isinstance(outcome, Transient):
+            write.in_doubt |= not isinstance(outcome, RateLimited)
+            if write.operation and isinstance(outcome, NotFound):
+                self._end(ledger, write)
+        elif write.kind == "create" and not write.in_doubt:
+            self._end(ledger, write, Failure(outcome.kind.upper(), str(outcome)))
+
+    def _conclude(self, ledger: Ledger, write: Write, failure: Failure | None) -> None:
+        # Our names are unique, so "already exists" means that an earlier attempt got through.
+        if failure is None or "ALREADY_EXISTS" in failure.code:
+            self._end(ledger, write)
+        elif write.kind == "create":
+            self._end(ledger, write, failure)
+        else:
+            _renew(write, failure.message)
+
+    def _end(self, ledger: Ledger, write: Write, failure: Failure | None = None) -> None:
+        write.ended_at, write.failure = self._state.clock(), failure
+        if failure:
+            message = f"could not {write.kind} {describe(set(write.vms))} in {ledger.id}: {failure.message}"
+            self._state.tell("write_failed", ledger.id, message)
+        if write.kind != "create":
+            _forget_failed_orders(ledger, write)
+        self._state.update(ledger)
+
+    def _check(self, ledger: Ledger, write: Write, now: float) -> None:
+        """Hold a finished write against later listings, and forget it once they can be trusted alone."""
+        if write.failure:
+            shown = write.kind == "create" and write.vms.keys() - write.seen.keys()
+            settled = now >= write.ended_at + (FAILED_SHOWN if shown else SETTLE)
+        elif write.kind == "create":
+            settled = ledger.listed_at >= write.ended_at + SETTLE
+            if settled and write.vms.keys() - write.seen.keys() - _deleted(ledger):
+                write.vms = {name: vm for name, vm in write.vms.items() if name not in write.seen}
+                self._end(ledger, write, Failure("NEVER_LISTED", "it was accepted, but never appeared"))
+                return
+        else:
+            settled = ledger.listed_at >= write.ended_at + SETTLE
+            left = any(name in ledger.listed and not ledger.listed[name].leaving for name in write.vms)
+            if left and ledger.pool.elastic and ledger.listed_at >= write.ended_at + RESEND_AFTER:
+                _renew(write, "it was accepted, but had no effect")
+                return
+        if settled:
+            ledger.writes.remove(write)
+            if write.kind != "create" and not write.failure:
+                for order in ledger.writes:
+                    if order.kind == "create":
+                        order.vms = {name: vm for name, vm in order.vms.items() if name not in write.vms}
+            self._state.update(ledger)
+
+
+def describe(names: set[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(sorted(names)[:3]) + more
+
+
+def _patience(write: Write) -> float:
+    if write.operation:
+        return OPERATION_PATIENCE
+    return CREATE_PATIENCE if write.kind == "create" else DELETE_PATIENCE
+
+
+def _renew(write: Write, why: str) -> None:
+    """Send a deletion again. The old request id would only bring back the old operation."""
+    write.request_id, write.operation, write.ended_at, write.delay = str(uuid.uuid4()), "", math.inf, why
+
+
+def _deleted(ledger: Ledger) -> set[str]:
+    return {name for w in ledger.writes if w.kind != "create" and not w.failure for name in w.vms}
+
+
+def _forget_failed_orders(ledger: Ledger, deletion: Write) -> None:
+    """A VM that was never made must not come back as failed because deleting it failed too."""
+    if deletion.failure:
+        for order in ledger.writes:
+            if order.kind == "create" and order.failure:
+                order.vms = {name: vm for name, vm in order.vms.items() if name not in deletion.vms}
