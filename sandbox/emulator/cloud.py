@@ -9,7 +9,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from fleet.config.migs import region_of
@@ -55,6 +55,7 @@ class Cloud:
         self._stockouts: list[tuple[str, str, bool | None]] = []
         self._due: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = itertools.count(1)
+        self._numbers: dict[str, Iterator[int]] = {}
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -167,7 +168,8 @@ class Cloud:
     def set_target(self, mig: Mig, size: int) -> None:
         # The oldest VMs go first, running or not: the worst that GCE may pick.
         self.delete(mig, mig.staying[: max(0, mig.target - size)])
-        self.create(mig, [f"{mig.name}-{next(self._serial):04x}" for _ in range(size - mig.target)])
+        numbers = self._numbers.setdefault(mig.name, itertools.count(1))
+        self.create(mig, [f"{mig.name}-{next(numbers):04}" for _ in range(size - mig.target)])
 
     def create(self, mig: Mig, names: Sequence[str]) -> None:
         population = Counter(vm.zone for vm in mig.staying)
