@@ -86,8 +86,13 @@ def _refusal(line: int, path: KeyPath, message: str) -> ConfigError:
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> ConfigError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     remedy = "check the indentation, and quote a value that starts with a sign or holds a colon"
-    if b"\t" in b"".join(data.splitlines()[line - 1 : line]):
+    typed = b"".join(data.splitlines()[line - 1 : line])
+    if b"\t" in typed:
         remedy = "indent with spaces, not tabs"
+    elif typed.startswith(b"```"):
+        remedy = "remove the Markdown fence"
+    elif (stray := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        line, remedy = data.count(b"\n", 0, stray) + 1, "replace the no-break space with a plain one"
     elif error.context_mark and re.search("flow|quoted|simple key", error.context or ""):
         line = error.context_mark.line + 1
         remedy = "look for a missing colon, comma, quote or bracket from here on"

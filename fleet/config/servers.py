@@ -5,7 +5,7 @@ import re
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fleet.config.fields import File, KeyFault, Section
 
@@ -120,9 +120,18 @@ class Gce(Section):
     endpoint: Url | None = None
     """An emulator's URL. No credentials are looked up or sent."""
 
+    @field_validator("endpoint")
+    @classmethod
+    def _is_not_blank(cls, endpoint: str | None) -> str:
+        if (
+            endpoint is None
+        ):  # A variable that was not filled in must not turn a rehearsal on the real project.
+            raise ValueError("has no value; give it one, or remove it")
+        return endpoint
+
 
 class Kubernetes(Section):
     kubeconfig: File | None = None
     """Outside a pod, Spillway touches a cluster only when this names one."""
     namespace: str | None = Field(None, pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
-    """Where placeholder pods run. By default, the namespace of the pod or of the kubeconfig's context."""
+    """Where Spillway's own Events go. By default, the namespace of the pod or of the kubeconfig's context."""

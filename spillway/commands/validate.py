@@ -1,8 +1,10 @@
 """`spillway validate`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
+from pydantic import BaseModel
 
 from fleet.config.pools import Pool
 from spillway import config_file, terminal
@@ -30,8 +32,7 @@ def command(file: Path | None, path: Path, as_json: bool) -> None:
         terminal.print_json({"valid": False, "faults": faults})
         raise click.exceptions.Exit(error.exit_code) from None
     if as_json:
-        understood = config.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
-        terminal.print_json({"valid": True, "faults": [], "config": understood})
+        terminal.print_json({"valid": True, "faults": [], "config": _plain(config)})
         return
     pools = terminal.counted(len(config.pools), "pool")
     terminal.say(terminal.good("✓"), f" {path} is valid: {pools} in project {config.project}.")
@@ -43,3 +44,17 @@ def _row(pool: Pool) -> tuple[str, ...]:
     parts = [mig.id for mig in pool.migs] or [f"{key}={value}" for key, value in pool.selector.items()]
     listed = ", ".join(parts[:3]) + (f" and {len(parts) - 3} more" if parts[3:] else "")
     return pool.name, pool.kind, f"{pool.min} to {pool.max}" if pool.elastic else "", listed
+
+
+def _plain(value: Any) -> Any:
+    """Unlike pydantic's dump, this keeps the field names of tuples."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields.items()
+        return _plain({field.alias or name: getattr(value, name) for name, field in fields})
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, tuple):
+        return [_plain(inner) for inner in value]
+    return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,78 @@
+"""Looks for the cluster-autoscaler in the cluster: its pods, and its lease. It may be out of sight."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from controllers.kube import Kube
+from fleet import ca_flags
+
+NAME = "cluster-autoscaler"
+
+
+class Autoscaler(NamedTuple):
+    namespace: str
+    pod: str
+    version: str
+    """Its image's tag, if it has one."""
+    flags: dict[str, str]
+
+    @property
+    def external(self) -> bool:
+        return self.flags.get("cloud-provider") == "externalgrpc"
+
+
+class _Metadata(msgspec.Struct):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Container(msgspec.Struct):
+    image: str = ""
+    command: list[str] = []
+    args: list[str] = []
+
+
+class _PodSpec(msgspec.Struct):
+    containers: list[_Container] = []
+
+
+class _Pod(msgspec.Struct):
+    metadata: _Metadata
+    spec: _PodSpec
+
+
+class _LeaseSpec(msgspec.Struct, rename="camel"):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+
+
+class _Lease(msgspec.Struct):
+    metadata: _Metadata
+    spec: _LeaseSpec
+
+
+def pods(kube: Kube, namespace: str = "") -> Iterator[Autoscaler]:
+    """Those that have not finished. Raises KubeError."""
+    path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
+    for pod in kube.list(path, _Pod, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
+        for container in pod.spec.containers:
+            # Split again, for a command line that is handed whole to a shell.
+            words = " ".join(container.command + container.args).split()
+            image, _, tag = container.image.partition("@")[0].rpartition("/")[2].partition(":")
+            if image.startswith(NAME) or any(word.endswith(f"/{NAME}") and "=" not in word for word in words):
+                yield Autoscaler(pod.metadata.namespace, pod.metadata.name, tag, ca_flags.read_flags(words))
+
+
+def leader(kube: Kube, now: float) -> str:
+    """Who holds a live autoscaler lease, or nothing. Raises KubeError."""
+    for lease in kube.list(
+        "/apis/coordination.k8s.io/v1/leases", _Lease, fieldSelector=f"metadata.name={NAME}"
+    ):
+        spec = lease.spec
+        if spec.renew_time and now < spec.renew_time.timestamp() + spec.lease_duration_seconds:
+            return spec.holder_identity
+    return ""

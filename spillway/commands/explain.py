@@ -1,0 +1,146 @@
+"""`spillway explain`"""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from fleet.quantity import show_seconds
+from spillway import remote, report, terminal
+from spillway.commands.status import show_standbys
+from spillway.terminal import counted, dollars, faint, good, say, strong
+
+SHOWN_NODES = 20
+
+
+@click.command("explain")
+@click.argument("name", required=False)
+@remote.options
+@click.option(
+    "--last", type=click.IntRange(1), default=1, show_default=True, help="How many choices to show."
+)
+@terminal.json_option
+def command(name: str | None, url: str | None, path: Path | None, last: int, as_json: bool) -> None:
+    """Say why a pool was chosen over the others, and why a node is still there.
+
+    NAME is a node, a pool or a headroom entry; write node/NAME or pool/NAME if it could be either.
+    Without it, shows the latest scale-up and why each elastic node stays.
+
+    Exits with 1 if nothing has that name, and 3 if Spillway does not answer.
+    """
+    url = remote.locate(url, path)
+    status = remote.fetch(url, "status", report.Status)
+    kind, _, name = (name or "").rpartition("/")
+    pools = [pool for pool in status.pools if pool.name == name and kind != "node"]
+    standbys = [each for each in status.standbys if name in ("", each.name) and kind != "node"]
+    if name and not pools and not standbys:
+        _explain_node(url, name, status, as_json)
+        return
+
+    decisions: list[report.DecisionReport] = []
+    nodes: list[report.NodeReport] = []
+    if pools or not name:
+        decisions = remote.fetch(url, "decisions", report.Decisions, pool=name, last=str(last)).decisions
+        nodes = remote.fetch(url, "nodes", report.Nodes, pool=name, kind="" if name else "elastic").nodes
+    if as_json:
+        found = {"pools": pools, "decisions": decisions, "nodes": nodes, "standbys": standbys}
+        terminal.print_json(msgspec.to_builtins(found))
+        return
+    for pool in pools:
+        _show_pool(pool)
+    for index, decision in enumerate(decisions):
+        if index:
+            say()
+        _show_decision(decision, status.at)
+    if not decisions and (not name or any(pool.kind == "elastic" for pool in pools)):
+        say(f"The autoscaler has not offered {name or 'any pool'} for a scale-up lately.")
+    if nodes:
+        terminal.heading("Why its nodes are there" if name else "Why the elastic nodes are there")
+        _show_reasons(nodes)
+    if standbys:
+        terminal.heading("Kept ready")
+        show_standbys(standbys)
+
+
+def _explain_node(url: str, name: str, status: report.Status, as_json: bool) -> None:
+    found = remote.fetch(url, "nodes", report.Nodes, name=name)
+    if not found.nodes:
+        hint = "`spillway status --nodes` lists them" if found.watching else "Spillway watches no cluster"
+        raise click.ClickException(f"no node or pool is named {name!r}; {hint}")
+    node = found.nodes[0]
+    if as_json:
+        terminal.print_json(msgspec.to_builtins(node))
+        return
+    say(strong(node.name), "  ", node.state or node.code)
+    terminal.item(" ", node.reason)
+    if node.state == "released" and (status.pulse.dry_run or not status.pulse.active):
+        why = "this is a dry run" if status.pulse.dry_run else "no autoscaler is calling this replica"
+        terminal.item(terminal.wary("!"), f"Nothing will come of that, as {why}.")
+    say()
+    facts = {
+        "Pool": f"{node.pool} ({node.group})" if node.group else node.pool or "none",
+        "Age": show_seconds(node.age) + ("" if node.ready else ", not Ready"),
+        "Cost": f"{dollars(node.cost)}/h" if node.cost else "",
+        "Pods": f"{node.pods}, besides DaemonSets and placeholders",
+        "Requested": _in_words(node.requested),
+        "Used": _in_words(node.used),
+        "Taints": ", ".join(node.taints),
+    }
+    for label, fact in facts.items():
+        if fact:
+            say(faint(f"  {label:<11}"), fact)
+
+
+def _in_words(shares: report.Shares | None) -> str:
+    return f"{shares.cpu:.0%} of CPU, {shares.memory:.0%} of memory" if shares else ""
+
+
+def _show_pool(pool: report.PoolReport) -> None:
+    bounds = f"within {pool.min} to {pool.max}" if pool.kind == "elastic" else "fixed, so never resized"
+    say(strong(pool.name), f"  {counted(pool.target, 'node')}, {bounds}")
+    for group in pool.groups if pool.kind == "elastic" else ():
+        room = f"may grow by {group.max - group.target}" if group.max > group.target else "cannot grow"
+        terminal.item("·", f"{group.id} has {group.target} and {room}: {group.max_reason}")
+    say()
+
+
+def _show_decision(decision: report.DecisionReport, now: float) -> None:
+    title = f"Chose {decision.group}" if decision.group else "Chose nothing"
+    say(strong(title), faint(f"  {show_seconds(max(0, now - decision.at))} ago"))
+    terminal.item(" ", decision.reason)
+    say()
+    columns = (
+        "",
+        "option",
+        "pool",
+        ">nodes",
+        ">pods",
+        ">cost/h",
+        ">+ pods left",
+        ">- spare room",
+        ">= total",
+        "",
+    )
+    terminal.table(columns, [_option_row(option, decision) for option in decision.options])
+
+
+def _option_row(option: report.OptionReport, decision: report.DecisionReport) -> tuple[str, ...]:
+    figures = (option.cost, option.left_out, option.credit, option.total)
+    cells = (option.group, option.pool, str(option.nodes), str(option.pods))
+    cells += tuple(f"${figure:.4f}" if figure else "" for figure in figures)  # type: ignore[assignment]
+    if option.excluded:
+        return " ", *map(faint, cells), option.excluded
+    extra = option.total - decision.options[0].total
+    if option.group == decision.group:
+        return good("✓"), *cells, ""
+    return " ", *cells, f"${extra:.4f}/h more" if extra >= 0.00005 else "a tie"
+
+
+def _show_reasons(nodes: list[report.NodeReport]) -> None:
+    shown = sorted(nodes, key=lambda node: -node.cost)[:SHOWN_NODES]
+    terminal.table(
+        ("node", "state", ">cost/h", "why"),
+        [(node.name, node.state, dollars(node.cost) if node.cost else "", node.reason) for node in shown],
+    )
+    if more := len(nodes) - len(shown):
+        say(faint(f"and {more:,} more; name one, or see them all with --json"))

@@ -1,0 +1,154 @@
+"""`spillway status`"""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from fleet.quantity import show_seconds
+from spillway import remote, report, terminal
+from spillway.terminal import bad, counted, dollars, faint, good, say, strong, wary
+
+HOURS_A_MONTH = 730
+
+
+@click.command("status")
+@remote.options
+@click.option("--nodes", "with_nodes", is_flag=True, help="List every node too.")
+@click.option("--pool", help="List the nodes of this pool only.")
+@terminal.json_option
+def command(url: str | None, path: Path | None, with_nodes: bool, pool: str | None, as_json: bool) -> None:
+    """Show a running Spillway's pools, cost, waste and failures.
+
+    Requests are shares of allocatable and use is a share of capacity, each as CPU then memory.
+
+    Exits with 0 if all is well, 1 if something needs attention, and 3 if Spillway does not answer.
+    """
+    url = remote.locate(url, path)
+    status = remote.fetch(url, "status", report.Status)
+    if pool and pool not in (names := [each.name for each in status.pools]):
+        raise click.BadParameter(f"the pools are {', '.join(names)}", param_hint="--pool")
+    nodes = remote.fetch(url, "nodes", report.Nodes, pool=pool or "") if with_nodes or pool else None
+    if as_json:
+        listed = {"nodes": msgspec.to_builtins(nodes.nodes)} if nodes else {}
+        terminal.print_json(msgspec.to_builtins(status) | listed)
+    else:
+        _show(status, nodes)
+    raise click.exceptions.Exit(int(bool(status.notices)))
+
+
+def _show(status: report.Status, nodes: report.Nodes | None) -> None:
+    _show_summary(status)
+    say()
+    terminal.table(
+        ("pool", "kind", "machine", ">nodes", ">ready", "bounds", ">cost/h", ">requested", ">used", "note"),
+        [row for pool in status.pools for row in _pool_rows(pool)],
+    )
+    if status.standbys:
+        terminal.heading("Kept ready")
+        show_standbys(status.standbys)
+    if nodes:
+        terminal.heading("Nodes")
+        _show_nodes(nodes)
+    if status.pulse.dry_run:
+        terminal.heading("Without --dry-run it would")
+        for line in status.would or ["do nothing just now"]:
+            terminal.item("·", line)
+    if status.notices:
+        terminal.heading("Needs attention")
+        for notice in status.notices:
+            terminal.item(wary("!"), f"{notice.subject}: {notice.message}")
+        if more := sum(status.notice_counts.values()) - len(status.notices):
+            say(faint(f"  and {more:,} more"))
+
+
+def _show_summary(status: report.Status) -> None:
+    pulse, bill = status.pulse, status.bill
+    role = good("active") if pulse.active else wary("standing by: no autoscaler is calling")
+    say(strong(status.project), "  ", wary("dry run") if pulse.dry_run else role)
+    heard = [f"autoscaler {_ago(pulse.autoscaler_age)}", f"Compute Engine {_ago(pulse.gce_age)}"]
+    heard.append(f"cluster {_ago(pulse.cluster_age)}" if pulse.watching else "no cluster configured")
+    if pulse.load_age is not None:
+        heard.append(f"load {_ago(pulse.load_age)}")
+    say(faint("Last heard: " + ", ".join(heard)))
+    say()
+    monthly = f"  about ${bill.elastic * HOURS_A_MONTH:,.0f} a month at this rate"
+    say("Elastic  ", strong(f"{dollars(bill.elastic)}/h"), faint(monthly if bill.elastic else ""))
+    if bill.waste is not None and bill.floor is not None and bill.elastic:
+        against = f"  {bill.waste / bill.elastic:.0%} of it; a perfect fit would cost {dollars(bill.floor)}/h"
+        say("Waste    ", strong(f"{dollars(bill.waste)}/h"), faint(against))
+    if bill.fixed:
+        say(f"Fixed    {dollars(bill.fixed)}/h")
+    if status.pending_pods:
+        say("Pending  ", wary(counted(status.pending_pods, "pod")))
+
+
+def _ago(age: float | None) -> str:
+    return "never" if age is None else f"{show_seconds(age)} ago"
+
+
+def _pool_rows(pool: report.PoolReport) -> list[tuple[str, ...]]:
+    only = pool.groups[0] if len(pool.groups) == 1 else None
+    first = (
+        strong(pool.name),
+        pool.kind,
+        _machine(only) if only else "",
+        str(pool.target),
+        "" if pool.ready is None else str(pool.ready) if pool.ready >= pool.target else wary(str(pool.ready)),
+        "" if pool.max is None else f"{pool.min} to {pool.max}",
+        "" if pool.cost is None else dollars(pool.cost),
+        show_shares(pool.requested),
+        show_shares(pool.used),
+        _note(only) if only else wary("at its max") if pool.target == pool.max else "",
+    )
+    return [first, *(() if only else map(_group_row, pool.groups))]
+
+
+def _group_row(group: report.GroupReport) -> tuple[str, ...]:
+    cost = "" if group.price is None else dollars(group.price * group.target)
+    size = faint(str(group.target))
+    return faint(f"  {group.id}"), "", _machine(group), size, "", "", faint(cost), "", "", _note(group)
+
+
+def _machine(group: report.GroupReport) -> str:
+    return group.machine + " spot" * group.spot
+
+
+def _note(group: report.GroupReport) -> str:
+    if group.problem or group.ban:
+        return bad("frozen" if group.problem else "cannot grow")
+    return wary("price estimated") if group.estimated else ""
+
+
+def show_shares(shares: report.Shares | None) -> str:
+    return f"{shares.cpu:4.0%} {shares.memory:4.0%}" if shares else ""
+
+
+def show_standbys(standbys: list[report.StandbyReport]) -> None:
+    terminal.table(
+        ("rule", "for", ">ready", ">cost/h", "why"),
+        [(s.kind, s.name, f"{s.ready} of {s.wanted}", dollars(s.cost), s.reason) for s in standbys],
+    )
+
+
+def _show_nodes(nodes: report.Nodes) -> None:
+    if not nodes.nodes:
+        say("None." if nodes.watching else "Spillway watches no cluster; set kubernetes.kubeconfig.")
+        return
+    rows = [
+        (
+            node.name if node.ready else bad(node.name),
+            node.pool,
+            str(node.pods),
+            show_seconds(node.age // 60 * 60 if node.age > 600 else node.age),
+            dollars(node.cost) if node.cost else "",
+            show_shares(node.requested),
+            show_shares(node.used),
+            " ".join(filter(None, ("" if node.ready else "not-ready", node.state, *node.taints))),
+            faint(node.code),
+        )
+        for node in nodes.nodes
+    ]
+    terminal.table(("node", "pool", ">pods", ">age", ">cost/h", ">requested", ">used", "marks", "why"), rows)
+    if more := nodes.total - len(rows):
+        say(faint(f"and {more:,} more; narrow the list with --pool"))

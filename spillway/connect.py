@@ -1,0 +1,44 @@
+"""Opens the way to Compute Engine and to the cluster. Their clients are slow to import, so only on demand."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from fleet.config import Config
+
+if TYPE_CHECKING:
+    from controllers.kube import Kube
+    from provider.gce import Gce
+
+
+def compute(
+    project: str, endpoint: str | None, observe: Callable[[str, float, str], None] = lambda *_: None
+) -> "Gce":
+    """With no endpoint, missing credentials are reported now, not as a failure of every later call."""
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError
+
+    from provider.gce import Gce
+
+    try:
+        if not endpoint:
+            google.auth.default()
+    except DefaultCredentialsError as error:
+        raise click.ClickException(
+            f"no Google credentials ({str(error).partition('. ')[0].rstrip('.')}); attach a service account, "
+            "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`"
+        ) from None
+    return Gce(project, endpoint, observe=observe)
+
+
+def cluster(config: Config) -> "Kube":
+    from controllers import kube
+
+    try:
+        found = kube.connect(config.kubernetes)
+    except kube.KubeError as error:
+        raise click.ClickException(f"{error}; check kubernetes.kubeconfig") from None
+    if found is None:
+        raise click.ClickException("no cluster is configured; set kubernetes.kubeconfig, or run in a pod")
+    return found

@@ -1,0 +1,137 @@
+"""Gathers reports from the running parts. It only reads, and is called off the event loop."""
+
+import math
+import time
+from collections import Counter
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from expander.service import Expander
+from fleet.plan import Notice
+from provider.core import Provider
+from spillway import needs, report, survey
+from spillway.reload import Reloader
+from spillway.survey import Survey
+
+if TYPE_CHECKING:
+    from spillway.steering import Steering
+
+ACTIVE_WITHIN = 30.0
+"""With no cluster, a replica counts as active for this long after the autoscaler's last loop."""
+
+
+class ExpanderUse:
+    """Whether scale-ups come by way of the expander. If it cannot be reached, the autoscaler just goes on."""
+
+    WITHIN = 30.0
+
+    def __init__(self) -> None:
+        self.asked_at = self.below_minimum_at = -math.inf
+        self.bypasses = 0
+        self.bypassed = False
+        """The latest scale-up for pending pods did not ask us."""
+
+    def scaled_up(self, now: float) -> None:
+        if now - self.asked_at <= self.WITHIN:
+            self.bypassed = False
+        elif now - self.below_minimum_at > self.WITHIN:  # Growth to a minimum never involves an expander.
+            self.bypassed = True
+            self.bypasses += 1
+
+    def notices(self) -> list[Notice]:
+        message = "the autoscaler scaled up without asking it; compare its flags with `spillway flags`"
+        return [Notice("expander-unused", "expander", message)] if self.bypassed else []
+
+
+class Monitor:
+    def __init__(
+        self, provider: Provider, expander: Expander, reloader: Reloader, use: ExpanderUse, dry_run: bool
+    ) -> None:
+        self.provider, self.expander, self.reloader, self.use = provider, expander, reloader, use
+        self.dry_run = dry_run
+        self.steering: Steering | None = None
+        self._version = version("spillway-autoscaler")
+        self._latest: Survey | None = None
+
+    def own_notices(self) -> list[Notice]:
+        """All but the cluster's."""
+        unmet = [] if self.steering else needs.cluster_notices(self.provider.config)
+        return [*self.reloader.notices(), *self.provider.notices(), *self.use.notices(), *unmet]
+
+    def status(self) -> report.Status:
+        now, config, seen = time.time(), self.provider.config, self._survey()
+        pools = survey.pools(config, self.provider.groups(), self.provider.bounds(), seen, now)
+        notices = dict.fromkeys([*self.own_notices(), *(self.steering.notices() if self.steering else ())])
+        return report.Status(
+            version=self._version,
+            at=now,
+            project=config.project,
+            pulse=self._pulse(now),
+            bill=survey.bill(pools, seen),
+            pools=pools,
+            pending_pods=seen.pending_pods if seen else None,
+            standbys=seen.standbys if seen else [],
+            notices=[report.NoticeReport(*notice) for notice in list(notices)[: report.MOST_NOTICES]],
+            notice_counts=dict(Counter(notice.code for notice in notices)),
+            would=_would(pools, seen)[: report.MOST_NOTICES] if self.dry_run else [],
+        )
+
+    def nodes(self, name: str = "", pool: str = "", kind: str = "") -> report.Nodes:
+        seen = self._survey()
+        if seen is None:
+            return report.Nodes(self.steering is not None, 0, [])
+        sites = [
+            site
+            for site in (seen.sites.get(pool, []) if pool else seen.scene.sites.values())
+            if name in ("", site.name) and (not kind or (site.pool and site.pool.kind == kind))
+        ]
+        sites.sort(key=lambda site: (site.elastic, site.pool.name if site.pool else "", site.name))
+        return report.Nodes(True, len(sites), [seen.node(site) for site in sites[: report.MOST_NODES]])
+
+    def decisions(self, pool: str, last: int) -> report.Decisions:
+        kept = [
+            decision
+            for decision in reversed(self.expander.decisions.copy())
+            if not pool or any(score.pool == pool for score in decision.choice.scores)
+        ]
+        return report.Decisions(time.time(), [survey.decision(d.at, d.choice) for d in kept[:last]])
+
+    def _survey(self) -> Survey | None:
+        last = self.steering.controllers.last if self.steering else None
+        if last and (self._latest is None or self._latest.scene is not last.scene):
+            self._latest = Survey(last.scene, last.plan)
+        return self._latest
+
+    def _pulse(self, now: float) -> report.Pulse:
+        def age(at: float) -> float | None:
+            return max(0.0, now - at) if math.isfinite(at) else None
+
+        provider, steering = self.provider, self.steering
+        acting = steering.controllers.acting if steering else now - provider.last_refresh < ACTIVE_WITHIN
+        return report.Pulse(
+            active=acting and not self.dry_run,
+            dry_run=self.dry_run,
+            watching=steering is not None,
+            autoscaler_age=age(provider.last_refresh),
+            gce_age=age(provider.last_read),
+            cluster_age=age(steering.controllers.view.current_at) if steering else None,
+            load_age=age(steering.meter.last_read) if steering and provider.config.load else None,
+            expander_age=age(self.use.asked_at),
+            pending_writes=provider.pending_writes,
+        )
+
+
+def _would(pools: list[report.PoolReport], seen: Survey | None) -> list[str]:
+    growth = [
+        f"grow {group.id} from {group.target} to its minimum of {group.min}"
+        for pool in pools
+        for group in pool.groups
+        if group.min > group.target
+    ]
+    if (
+        seen
+        and seen.pending_pods
+        and (room := [p.name for p in pools if any(g.max > g.target for g in p.groups)])
+    ):
+        growth.append(f"let the autoscaler grow {', '.join(room)} for pending pods")
+    return growth + (seen.would() if seen else [])

@@ -1,0 +1,64 @@
+"""How `status` and `explain` reach a running Spillway."""
+
+import http.client
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import click
+import msgspec
+
+DEFAULT_URL = "http://127.0.0.1:9090"
+DEFAULT_FILE = Path("spillway.yaml")
+MAX_REPLY = 64 * 2**20
+TIMEOUT = 10.0
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Unreachable(click.ClickException):
+    exit_code = 3
+
+
+def options(command: F) -> F:
+    url = click.option("--url", envvar="SPILLWAY_URL", show_envvar=True, help="Where Spillway serves HTTP.")
+    config = click.option(
+        "-c",
+        "--config",
+        "path",
+        type=click.Path(path_type=Path, readable=False),
+        envvar="SPILLWAY_CONFIG",
+        show_envvar=True,
+        help=f"Take that from this file's http.listen.  [default: {DEFAULT_FILE}, else {DEFAULT_URL}]",
+    )
+    return url(config(command))
+
+
+def locate(url: str | None, path: Path | None) -> str:
+    if url:
+        return url if "://" in url else f"http://{url}"
+    if path is None and not DEFAULT_FILE.exists():
+        return DEFAULT_URL
+    from spillway import config_file  # Loading pydantic takes longer than all the rest of these commands.
+
+    return f"http://{config_file.load(path or DEFAULT_FILE).http.address.local}"
+
+
+def fetch(url: str, page: str, kind: type[T], /, **query: str) -> T:
+    remedy = "check that `spillway serve` is running, or give its http.listen with --url"
+    try:
+        parts = urlsplit(url)
+        connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        connection = connect(parts.netloc, timeout=TIMEOUT)
+        try:
+            connection.request("GET", f"{parts.path.rstrip('/')}/{page}?{urlencode(query)}")
+            return msgspec.json.decode(connection.getresponse().read(MAX_REPLY), type=kind)
+        finally:
+            connection.close()
+    except msgspec.DecodeError:
+        raise Unreachable(f"what answers at {url} is not this release of Spillway; {remedy}") from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise Unreachable(f"no answer from {url} ({cause}); {remedy}") from None

@@ -1,0 +1,148 @@
+"""What a running Spillway says about itself: the JSON behind `status`, `explain` and the metrics.
+
+Money is dollars an hour, ages are seconds, and `at` is seconds since the epoch. None means not known.
+"""
+
+from msgspec import Struct
+
+MOST_NODES = 20_000
+MOST_NOTICES = 200
+
+
+class Shares(Struct):
+    cpu: float
+    memory: float
+
+
+class GroupReport(Struct):
+    id: str
+    target: int
+    min: int
+    max: int
+    max_reason: str
+    machine: str
+    spot: bool
+    price: float | None
+    estimated: bool
+    ban: str
+    problem: str
+
+
+class PoolReport(Struct):
+    name: str
+    kind: str
+    target: int
+    ready: int | None
+    min: int | None
+    """Right now, with schedules and utilisation rules."""
+    max: int | None
+    cost: float | None
+    requested: Shares | None
+    """Of allocatable."""
+    used: Shares | None
+    """Of capacity."""
+    groups: list[GroupReport]
+    verdicts: dict[str, int]
+    """How many of its nodes have each reason code."""
+
+
+class NodeReport(Struct):
+    name: str
+    pool: str
+    group: str
+    ready: bool
+    age: float
+    pods: int
+    cost: float
+    requested: Shares | None
+    used: Shares | None
+    state: str
+    taints: list[str]
+    code: str
+    reason: str
+
+
+class Nodes(Struct):
+    watching: bool
+    total: int
+    """How many matched, of which at most `MOST_NODES` are listed."""
+    nodes: list[NodeReport]
+
+
+class StandbyReport(Struct):
+    kind: str
+    name: str
+    wanted: int
+    ready: int
+    cost: float
+    reason: str
+
+
+class NoticeReport(Struct, frozen=True):
+    code: str
+    subject: str
+    message: str
+
+
+class OptionReport(Struct):
+    group: str
+    pool: str
+    nodes: int
+    pods: int
+    cost: float
+    left_out: float
+    credit: float
+    total: float
+    excluded: str
+
+
+class DecisionReport(Struct):
+    at: float
+    group: str | None
+    reason: str
+    options: list[OptionReport]
+
+
+class Decisions(Struct):
+    at: float
+    decisions: list[DecisionReport]
+    """Newest first."""
+
+
+class Bill(Struct):
+    elastic: float
+    fixed: float
+    floor: float | None
+    """The least that fractional elastic nodes could cost for what the fixed pools cannot hold."""
+    waste: float | None
+
+
+class Pulse(Struct):
+    """How lately each neighbour was heard from."""
+
+    active: bool
+    """An autoscaler is calling. Otherwise this replica stands by."""
+    dry_run: bool
+    watching: bool
+    autoscaler_age: float | None
+    gce_age: float | None
+    cluster_age: float | None
+    load_age: float | None
+    expander_age: float | None
+    pending_writes: int
+
+
+class Status(Struct):
+    version: str
+    at: float
+    project: str
+    pulse: Pulse
+    bill: Bill
+    pools: list[PoolReport]
+    pending_pods: int | None
+    standbys: list[StandbyReport]
+    notices: list[NoticeReport]
+    notice_counts: dict[str, int]
+    """By code, with those past `MOST_NOTICES` counted too."""
+    would: list[str]
+    """In a dry run, what a real one would do now."""

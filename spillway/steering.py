@@ -1,0 +1,98 @@
+"""Wires up all that needs a cluster: the controllers, the load meter and the scheduler extender."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from controllers.extender import Extender
+from controllers.kube import DryRun, Kube
+from controllers.load import Meter
+from controllers.loop import Controllers
+from fleet.cluster import Host, Usage
+from fleet.config import Config
+from fleet.groups import Group
+from fleet.heat import Heat
+from fleet.plan import Notice
+from fleet.scene import Scene
+from provider.core import Provider
+from spillway.metrics import Metrics
+
+TICK = 0.25
+
+
+class Arrivals:
+    """Times each VM from its order to its node being Ready. VMs that were there at the start do not count."""
+
+    def __init__(self, arrived: Callable[[str, float], None]) -> None:
+        self._arrived = arrived
+        self._members: dict[str, frozenset[str]] = {}
+        self._awaited: dict[str, tuple[Group, float]] = {}
+
+    def see_groups(self, groups: Sequence[Group], now: float) -> None:
+        members = {group.id: group.members for group in groups if group.elastic and not group.problem}
+        for group in groups:
+            if group.id in members and self._members.get(group.id, group.members) is not group.members:
+                self._awaited |= dict.fromkeys(group.members - self._members[group.id], (group, now))
+        self._members = members
+        self._awaited = {
+            vm: order for vm, order in self._awaited.items() if vm in members.get(order[0].id, ())
+        }
+
+    def see_hosts(self, hosts: Mapping[str, Host], now: float) -> None:
+        for host in hosts.values() if self._awaited else ():
+            if host.node.ready and (order := self._awaited.pop(host.node.provider_id, None)):
+                self._arrived(order[0].pool, now - order[1])
+
+
+class Steering:
+    def __init__(
+        self,
+        kube: Kube,
+        provider: Provider,
+        metrics: Metrics,
+        other_notices: Callable[[], Iterable[Notice]],
+        dry_run: bool,
+    ) -> None:
+        self._provider, self._metrics, self._dry_run = provider, metrics, dry_run
+        self.meter = Meter(kube, self._scene)
+        self.controllers = Controllers(
+            DryRun(kube) if dry_run else kube, self._inputs, provider.advise, self._usage, other_notices
+        )
+        self.extender = Extender(self._extender_view, observe=metrics.extender)
+
+    def notices(self) -> list[Notice]:
+        return [*self.meter.notices, *self.controllers.notices]
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        # Before the first read no node has a group, and a plan would take every hold off.
+        while not self._provider.ready:
+            await asyncio.sleep(0.05)
+        async with asyncio.TaskGroup() as tasks:
+            for part in (self.controllers.run(), self.meter.run(), self._take_timings()):
+                tasks.create_task(part)
+
+    async def _take_timings(self) -> None:
+        arrivals, timed = Arrivals(self._metrics.node_ready), None
+        while True:
+            arrivals.see_groups(self._provider.groups(), time.time())
+            if (last := self.controllers.last) and last is not timed:
+                timed = last
+                self._metrics.planned(last.seconds)
+                arrivals.see_hosts(last.scene.cluster.hosts, last.scene.now)
+            await asyncio.sleep(TICK)
+
+    def _inputs(self) -> tuple[Config, Sequence[Group], float]:
+        # A dry run needs no autoscaler to show what it would write.
+        called_at = time.time() if self._dry_run else self._provider.last_refresh
+        return self._provider.config, self._provider.groups(), called_at
+
+    def _usage(self, _: Mapping[str, Host]) -> Mapping[str, Usage]:
+        return self.meter.usage
+
+    def _scene(self) -> Scene | None:
+        return last.scene if (last := self.controllers.last) else None
+
+    def _extender_view(self) -> tuple[Scene, Heat] | None:
+        last = self.controllers.last
+        return (last.scene, last.heat) if last and not self._dry_run else None
