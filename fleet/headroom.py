@@ -4,14 +4,16 @@ Every amount is worked out from real pods alone, so headroom cannot feed on itse
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from fleet import fit, marks, quantity, schedules
 from fleet.cluster import Host, Owner, Shape, Workload
 from fleet.config.capacity import Headroom
 from fleet.constraints import HOST_LABEL, PodTerm, Toleration, matches, selector
+from fleet.growth import Growth
 from fleet.plan import Notice, Reserve
-from fleet.resources import GPU, Resources
+from fleet.resources import GPU, Resources, total
 from fleet.scene import Scene, Site
 
 NAMESPACE = "spillway-headroom"
@@ -23,6 +25,7 @@ class Reserver:
         self.wake_at = math.inf
         self.notices: tuple[Notice, ...] = ()
         self._shapes: dict[str, tuple[object, Shape]] = {}
+        self._growth: dict[str, tuple[object, Growth]] = {}
 
     def reserves(self, scene: Scene) -> tuple[Reserve, ...]:
         self.wake_at, self.notices = math.inf, ()
@@ -36,11 +39,15 @@ class Reserver:
             self._notice("HeadroomDeploymentMissing", entry, f"there is no Deployment {entry.deployment}")
             return
         shape = self._shape(entry, workload)
+        wanted, reason = (
+            self._from_growth(entry, shape, workload, scene)
+            if entry.pods.basis == "growth"
+            else _wanted(entry, shape, workload, scene)
+        )
         self.wake_at = min(self.wake_at, schedules.next_edge(entry.schedules, scene.now))
         if entry.schedules and not any(schedules.is_open(each, scene.now) for each in entry.schedules):
             yield Reserve(entry.name, shape, 0, "outside its schedule")
             return
-        wanted, reason = _wanted(entry, shape, workload, scene)
         count = min(max(wanted, entry.min), entry.max)
         if count != wanted:
             reason += f", {'raised to its min' if count > wanted else 'cut to its max'}"
@@ -50,6 +57,24 @@ class Reserver:
         if stranded := count and _stranded(shape, scene):
             reason += f"; {stranded} more stand in for room on nodes that take no pods now"
         yield Reserve(entry.name, shape, count + stranded, reason)
+
+    def _from_growth(
+        self, entry: Headroom, shape: Shape, workload: Workload | None, scene: Scene
+    ) -> tuple[int, str]:
+        demand = workload.replicas if workload else _in_pods(_asked(shape, scene), shape)
+        # History is counted in pods of one size, and means nothing for another.
+        unit = entry.deployment or (shape.requests, shape.node_terms)
+        known = self._growth.get(entry.name)
+        if not known or known[0] != unit:
+            known = self._growth[entry.name] = (unit, Growth(demand, scene.now))
+        growth = known[1]
+        growth.observe(demand, scene.now)
+        self.wake_at = min(self.wake_at, growth.wake_at)
+        share = entry.pods.value
+        reason = (
+            f"enough for {share:.0%} of growth, with {growth.forecast:.1f} more pods expected in a minute"
+        )
+        return round(growth.room(share)), reason
 
     def _shape(self, entry: Headroom, workload: Workload | None) -> Shape:
         """One object for as long as its source is unchanged, since decisions are cached by shape."""
@@ -106,8 +131,8 @@ def _wanted(entry: Headroom, shape: Shape, workload: Workload | None, scene: Sce
     basis, value, text = entry.pods
     if basis == "count":
         return int(value), "a fixed number"
-    if basis in ("share", "growth"):
-        whole = workload.replicas if workload else _demand_in_pods(shape, scene)
+    if basis == "share":
+        whole = workload.replicas if workload else _in_pods(_running(shape, scene), shape)
         reason = (
             f"{text} of {whole} replicas" if workload else f"{text} of requests worth {whole:.1f} such pods"
         )
@@ -127,10 +152,27 @@ def _sites_for(shape: Shape, scene: Scene) -> list[Site]:
     return [site for site in scene.sites.values() if fit.suits(shape, site.host.node.labels, (), site.name)]
 
 
-def _demand_in_pods(shape: Shape, scene: Scene) -> float:
-    """Real requests as a number of pods of the shape, by its GPUs, else its CPU, else its memory."""
+def _running(shape: Shape, scene: Scene) -> Resources:
+    return total([site.host.demand for site in _sites_for(shape, scene)])
+
+
+def _asked(shape: Shape, scene: Scene) -> Resources:
+    """Running pods, and the pending ones that are on their way to the same nodes."""
+    pending = Counter(pod.shape for pod in scene.cluster.pending if not pod.terminating)
+    coming = [
+        other.requests.times(count)
+        for other, count in pending.items()
+        if not (other.placeholder or other.per_node)
+        and shape.node_terms in ((), other.node_terms)
+        and _fits_somewhere(other, scene)
+    ]
+    return _running(shape, scene).plus(total(coming))
+
+
+def _in_pods(requests: Resources, shape: Shape) -> float:
+    """Requests as a number of pods of the shape, by its GPUs, else its CPU, else its memory."""
     i = next(i for i in (2, 0, 1) if shape.requests[i])
-    return sum(site.host.demand[i] for site in _sites_for(shape, scene)) / shape.requests[i]
+    return requests[i] / shape.requests[i]
 
 
 def _in_use(site: Site) -> float:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, fiel
 
 from fleet import quantity
 from fleet.config.fields import Bytes, Count, Cpu, Duration, KeyFault, Name, Percent, Section
-from fleet.config.machines import _labels
+from fleet.config.machines import Labels
 
 MOST_PLACEHOLDERS = 5000
 _RATIO = re.compile(r"([0-9]{1,6}) per (?:([1-9][0-9]{0,5}) )?(core|node)s?")
@@ -93,8 +93,8 @@ class Amount(NamedTuple):
 
 def _amount(value: Any) -> Amount:
     text = " ".join(str(value).split())
-    if text == "growth":
-        return Amount("growth", 1, text)
+    if growth := re.fullmatch(r"([1-9][0-9]?|100) ?% of growth", text):
+        return Amount("growth", int(growth[1]) / 100, text)
     if re.fullmatch(r"[0-9]{1,9}", text):
         return Amount("count", int(text), text)
     if re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,3})? ?%", text):
@@ -102,7 +102,7 @@ def _amount(value: Any) -> Amount:
     if ratio := _RATIO.fullmatch(text):
         pods, per, unit = ratio.groups()
         return Amount("cores" if unit == "core" else "nodes", int(pods) / int(per or 1), text)
-    forms = "2, 20%, 1 per 16 cores, 1 per 10 nodes or growth"
+    forms = "2, 20%, 1 per 16 cores, 1 per 10 nodes or 50% of growth"
     raise ValueError(f"{text[:40]!r} is not a number of pods; write it like {forms}")
 
 
@@ -115,12 +115,12 @@ class Headroom(Section):
     """The memory request of one pod."""
     gpu: Count = 0
     """The GPUs of one pod. Room for GPUs may be on nodes tainted nvidia.com/gpu."""
-    selector: Annotated[dict[str, str], AfterValidator(_labels)] = Field(default_factory=dict)
+    selector: Labels = Field(default_factory=dict)
     """Labels of the nodes that the room must be on."""
     deployment: str | None = None
     """A Deployment, as namespace/name, whose requests, selectors and tolerations stand in for the above."""
     pods: Annotated[Amount, PlainValidator(_amount), WithJsonSchema({"type": ["string", "integer"]})]
-    """How many pods to keep room for: `2`, `20%`, `1 per 16 cores`, `1 per 10 nodes` or `growth`."""
+    """How many pods: `2`, `20%`, `1 per 16 cores`, `1 per 10 nodes` or `50% of growth`."""
     min: Count = 0
     """The fewest pods to keep room for."""
     max: Count = Field(MOST_PLACEHOLDERS, le=MOST_PLACEHOLDERS)

@@ -1,0 +1,170 @@
+from datetime import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fleet import fit, marks
+from fleet.cluster import Workload
+from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Taint, Toleration, selector
+from fleet.headroom import Reserver
+from fleet.standby import standbys
+from tests.builders import L, S, World, machine, pod, requests, shape
+
+ONE_CORE = {"cpu": 1, "memory": "1Gi"}
+
+
+def cluster(**entry):
+    return World(headroom=[{"name": "web"} | entry]).pool("base", S, "fixed").pool("s", S)
+
+
+def reserve(world, now=0):
+    (only,) = Reserver().reserves(world.scene(now))
+    return only
+
+
+def following(model, replicas=10, **entry):
+    world = cluster(deployment="shop/web", **entry)
+    world.cluster_fields["deployments"] = (
+        Workload("other", "web", shape(3), 99),
+        Workload("shop", "web", model, replicas),
+    )
+    return world
+
+
+def test_a_number_of_pods_of_a_stated_shape():
+    kept = reserve(cluster(cpu="600m", memory="1000Mi", pods=2))
+    assert (kept.count, kept.shape.requests) == (2, requests("600m", "1000Mi"))
+    assert kept.shape.placeholder
+    assert kept.reason == "room for 2 of 600m CPU / 1000Mi: a fixed number"
+
+
+@pytest.mark.parametrize(
+    ("replicas", "bounds", "count"),
+    [(10, {}, 2), (11, {}, 3), (15, {}, 3), (0, {}, 0), (0, {"min": 1}, 1), (100, {"max": 4}, 4)],
+)
+def test_a_share_of_a_deployments_replicas_is_rounded_up_and_bounded(replicas, bounds, count):
+    assert reserve(following(shape(1), replicas, pods="20%", **bounds)).count == count
+
+
+def test_a_deployment_lends_its_place_but_not_its_identity():
+    taint = Taint("team", "shop", "NoSchedule")
+    model = shape(2, node_terms=(selector({"disk": "ssd"}),), tolerations=(Toleration("team", "Exists"),))
+    spare = reserve(following(model, pods=1)).shape
+    assert spare.requests == model.requests
+    assert fit.suits(spare, {"disk": "ssd"}, [taint])
+    assert not fit.suits(spare, {}, [])
+    assert spare.labels == {marks.PLACEHOLDER: "web"}
+    assert spare.namespace != model.namespace
+
+
+def apart(key):
+    return (PodTerm(selector({"app": "web"}), ("default",), key, True, True),)
+
+
+@pytest.mark.parametrize(
+    "model", [shape(1, pod_terms=apart(HOST_LABEL)), shape(1, host_ports=(("TCP", 80),))]
+)
+def test_room_for_one_pod_a_node_is_kept_away_from_the_replicas_and_from_itself(model):
+    repelled = [term.selector for term in reserve(following(model, pods=2)).shape.pod_terms]
+    assert repelled == [selector({"app": "web"}), selector({marks.PLACEHOLDER: "web"})]
+
+
+def test_a_placeholder_never_repels_real_pods_from_a_zone():
+    assert reserve(following(shape(1, pod_terms=apart(ZONE_LABEL)), pods=1)).shape.pod_terms == ()
+
+
+def test_c21_a_share_of_requests_follows_real_pods_down_to_nothing():
+    world = cluster(pods="20%", **ONE_CORE)
+    for _ in range(10):
+        world.node("s", shape(3), shape("500m", kind="DaemonSet"))
+    world.cluster_fields["pending"] = (pod(shape(1000)),)
+    kept = reserve(world)
+    assert kept.count == 6
+    world.hosts.clear()
+    world.node("s", *[kept.shape] * 3, shape("500m", kind="DaemonSet"))
+    assert reserve(world).count == 0
+
+
+@pytest.mark.parametrize(("pods", "count"), [("1 per 2 cores", 5), ("2 per node", 5)])
+def test_fixed_nodes_count_whole_and_elastic_ones_as_far_as_they_are_used(pods, count):
+    world = cluster(pods=pods, **ONE_CORE)
+    world.node("base")
+    world.node("base")
+    world.node("s", shape("1950m"))
+    assert reserve(world).count == count
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["300%", "1 per core", "5 per node", "90% of growth"]),
+    st.lists(st.integers(1, 3), max_size=5),
+)
+def test_nodes_bought_for_headroom_ask_for_no_more_of_it(pods, cores):
+    world, reserver = cluster(pods=pods, **ONE_CORE), Reserver()
+    for each in cores:
+        world.node("s", shape(each))
+    (kept,) = reserver.reserves(world.scene(0))
+    for _ in range(kept.count + 1):
+        world.node("s", kept.shape)
+    assert [each.count for each in reserver.reserves(world.scene(60))] == [kept.count]
+
+
+def test_a_schedule_switches_room_on_early_and_off_again():
+    world = cluster(pods=2, min=1, schedules=[{"cron": "0 8 * * *", "duration": "2h"}], **ONE_CORE)
+    reserver, eight = Reserver(), datetime.fromisoformat("2026-05-04T08:00Z").timestamp()
+    now, seen = eight - 3600, []
+    for _ in range(3):
+        seen.append((now - eight, reserver.reserves(world.scene(now))[0].count))
+        now = reserver.wake_at
+    assert seen == [(-3600, 0), (-300, 2), (7200, 0)]
+
+
+@pytest.mark.parametrize("state", [{"cordoned": True}, {"taints": (marks.HOT,)}])
+def test_room_that_no_pod_could_take_is_kept_again_elsewhere(state):
+    world = cluster(pods=2, **ONE_CORE)
+    spare = reserve(world).shape
+    world.node("base", spare, **state)
+    world.node("s", spare, taints=(marks.ELASTIC,))
+    assert reserve(world).count == 3
+
+
+@pytest.mark.parametrize(
+    ("entry", "code"),
+    [({"deployment": "a/b"}, "HeadroomDeploymentMissing"), ({"cpu": 6}, "HeadroomFitsNowhere")],
+)
+def test_an_entry_that_can_keep_no_room_says_so_and_spares_the_others(entry, code):
+    world = World(headroom=[{"name": "odd", "pods": 1} | entry, {"name": "web", "pods": 1} | ONE_CORE])
+    reserver = Reserver()
+    assert reserver.reserves(world.pool("s", S).scene(0))[-1].name == "web"
+    assert [notice[:2] for notice in reserver.notices] == [(code, "odd")]
+
+
+def test_room_for_gpus_may_be_on_tainted_gpu_nodes():
+    gpus = machine(8, 32, 1.0, gpu=1, taints=(Taint("nvidia.com/gpu", "present", "NoSchedule"),))
+    reserver = Reserver()
+    (kept,) = reserver.reserves(cluster(gpu=1, pods=1).pool("gpu", gpus).scene(0))
+    assert (kept.shape.requests.gpu, reserver.notices) == (1, ())
+
+
+def test_headroom_costs_nothing_on_fixed_nodes_a_share_beside_pods_and_all_of_its_own_node():
+    world = cluster(pods=4, cpu="1950m")
+    kept = reserve(world)
+    world.node("base", kept.shape)
+    world.node("s", kept.shape, shape(1))
+    world.node("s", kept.shape)
+    (line,) = standbys(world.scene(0), [kept])
+    assert line[:5] == ("headroom", "web", 4, 3, pytest.approx(S.price * 1.5))
+
+
+def test_schedules_and_utilisation_rules_cost_the_room_they_keep_unused():
+    open_now = {"cron": "0 0 * * *", "duration": "2h", "min": 2}
+    later = {"cron": "0 8 * * *", "duration": "2h", "min": 5}
+    world = World().pool("s", S, schedules=[open_now, later]).pool("l", L, utilisation={"above": "75%"})
+    world.node("s")
+    world.node("s", shape("1950m"))
+    world.node("l", shape(2))
+    lines = standbys(world.scene(60), [])
+    assert [line.cost for line in lines] == pytest.approx([S.price * 1.5, 0, L.price / 4])
+    assert lines[0].reason.endswith("holds 2 nodes until Thu 01 Jan 02:00")
+    assert lines[1].reason.endswith("next orders 5 nodes on Thu 01 Jan 07:55")
