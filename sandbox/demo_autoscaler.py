@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+import grpc
+
 from fleet.resources import amounts
 from protos import expander_pb2, kube_pb2, objects
 from protos import provider_pb2 as wire
@@ -53,7 +55,10 @@ class Autoscaler:
 
     def loop(self) -> bool:
         """Returns whether everything has settled."""
-        self._provider.Refresh(wire.RefreshRequest(), timeout=DEADLINE)
+        try:
+            self._provider.Refresh(wire.RefreshRequest(), timeout=DEADLINE)
+        except grpc.RpcError:
+            return False  # The provider is still catching up; the real autoscaler skips the loop too.
         listed = self._provider.NodeGroups(wire.NodeGroupsRequest(), timeout=DEADLINE).nodeGroups
         self.groups = [self._read(group) for group in listed]
         self._schedule()
