@@ -27,6 +27,8 @@ RULES = [
 """What the two Kubernetes sources must be allowed to do, as the rules of a ClusterRole."""
 LONGEST_INTERVAL = 10.0
 IDLE_INTERVAL = 1.0
+BRIDGE = 30.0
+"""How long a value stands in for missing ones, so that a lost poll or scrape flaps no taint."""
 
 
 class Meter:
@@ -45,6 +47,7 @@ class Meter:
         self.last_read = -math.inf
         self.failures = 0
         self._kube, self._view, self._on_change, self._clock = kube, view, on_change, clock
+        self._seen: dict[str, float] = {}
         self._source: tuple[object, Source] | None = None
 
     async def run(self) -> None:
@@ -91,9 +94,12 @@ class Meter:
         if problem and not self.notices:
             log.warning("load is not known", extra={"reason": problem})
         self.notices = (Notice("load-unreadable", "load", problem),) if problem else ()
-        # A node that misses a poll keeps its last value until that is stale, so a lost scrape flaps nothing.
+        self._seen = {name: at for name, at in self._seen.items() if at > now - BRIDGE} | dict.fromkeys(
+            found, now
+        )
+        latest = {**self.usage, **found}.items()
         self._publish(
-            {n: usage for n, usage in {**self.usage, **found}.items() if believable(usage, load, now)}
+            {name: each for name, each in latest if name in self._seen and believable(each, load, now)}
         )
 
     def _publish(self, usage: Mapping[str, Usage]) -> None:

@@ -5,8 +5,9 @@ node added when all are busy. Nothing here evicts, and without current metrics n
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fleet import crane, marks
 from fleet.cluster import Pod
@@ -17,7 +18,7 @@ from fleet.gauge import Gauge, Reading
 from fleet.groups import Machine
 from fleet.plan import Notice
 from fleet.relief import Relief
-from fleet.resources import Resources
+from fleet.resources import Resources, total
 from fleet.scene import Scene, Site
 
 COOL = 0.9
@@ -28,6 +29,21 @@ VIEW_LAG = 5.0
 """How far the cluster view may be behind the scheduler."""
 
 
+class Standing(NamedTuple):
+    """A node as the extender sees it, in millicores and bytes."""
+
+    cpu: float
+    memory: float
+    cpu_limit: float
+    memory_limit: float
+    cpu_capacity: int
+    memory_capacity: int
+    elastic: bool
+    busy: bool
+    measured: bool
+    """False where requests stand in for metrics. That is good enough for a score, but not for a refusal."""
+
+
 @dataclass(frozen=True)
 class Heat:
     hot: Mapping[str, str] = field(default_factory=dict)
@@ -35,12 +51,14 @@ class Heat:
     taints: Mapping[str, tuple[Taint, ...]] = field(default_factory=dict)
     annotations: Mapping[str, crane.Annotations] = field(default_factory=dict)
     spare: Mapping[str, Resources] = field(default_factory=dict)
-    """Real CPU and memory left below the thresholds: negative on a busy node, absent where unknown."""
+    """Real CPU and memory left below the thresholds: negative on a busy node, or one never measured."""
     notices: tuple[Notice, ...] = ()
     wake_at: float = math.inf
     busy: frozenset[str] = frozenset()
     """The nodes over a threshold, in either mode."""
     readings: Mapping[str, Reading] = field(default_factory=dict)
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """Made here, in the planning pass, so that no call of the scheduler waits for them."""
     arrived: frozenset[str] = frozenset()
     """The uids of the pods that the readings have only just begun to count."""
     load: Load | None = None
@@ -52,10 +70,7 @@ class Heat:
 
     def spare_when_new(self, pool: Pool, machine: Machine) -> Resources | None:
         """The real CPU and memory that a new node could take before it is too busy."""
-        if self.load is None:
-            return None
-        cpu, memory = self.load.limits(pool.load)
-        return Resources(round(cpu * machine.capacity.cpu), round(memory * machine.capacity.memory))
+        return _allowed(self.load, pool, machine.capacity) if self.load else None
 
 
 class Thermostat:
@@ -88,12 +103,14 @@ class Thermostat:
             hot={name: _reason(reading) for name, reading in busy.items()} if hard else {},
             taints=taints if load.taints else {},
             annotations=self._publish(load, readings),
-            # From the last metrics if they have stopped, so that going blind never frees a node.
-            spare={name: FULL if self._busy[name] else reading.spare for name, reading in readings.items()},
+            spare={
+                name: self._spare(site, readings.get(name), scene, load) for name, site in scene.sites.items()
+            },
             notices=(*_blind_spots(scene, load, readings), *opened.values()),
             wake_at=min(self._relief.wake_at, _next_change(scene, load, readings)),
             busy=frozenset(busy),
             readings=readings,
+            standings=_standings(scene, load, readings, busy) if load.extender else {},
             arrived=self._gauge.placed_since(scene.now - 2 * VIEW_LAG),
             load=load,
             gauge=self._gauge,
@@ -110,6 +127,15 @@ class Thermostat:
         tainted = marks.HOT in site.host.node.taints or marks.BUSY in site.host.node.taints
         return pressure > 1 or self._busy.get(site.name, tainted)
 
+    def _spare(self, site: Site, reading: Reading | None, scene: Scene, load: Load) -> Resources:
+        """Going blind never makes room: the last metrics stand, and a node that never had any offers none."""
+        if reading:
+            return FULL if self._busy[site.name] else reading.spare
+        if _is_overdue(site, load, scene.now):
+            return FULL
+        taken = total([self._gauge.expected(pod.shape) for pod in site.host.pods])
+        return _allowed(load, site.pool, site.host.node.capacity).minus(taken)
+
     def _publish(self, load: Load, readings: Mapping[str, Reading]) -> dict[str, crane.Annotations]:
         if load.crane is None:
             self._bulletins = {}
@@ -120,6 +146,35 @@ class Thermostat:
             for name, reading in readings.items()
             if reading.current
         }
+
+
+def _allowed(load: Load, pool: Pool | None, capacity: Resources) -> Resources:
+    cpu, memory = load.limits(pool.load if pool else None)
+    return Resources(round(cpu * capacity.cpu), round(memory * capacity.memory))
+
+
+def _is_overdue(site: Site, load: Load, now: float) -> bool:
+    """Whether the node is old enough that it should have metrics."""
+    return site.host.node.created <= now - load.window - load.stale_after
+
+
+def _standings(
+    scene: Scene, load: Load, readings: Mapping[str, Reading], busy: Collection[str]
+) -> dict[str, Standing]:
+    standings = {}
+    for name, site in scene.sites.items():
+        cores, size = site.host.node.capacity[:2]
+        if cores <= 0 or size <= 0:
+            continue
+        cpu_limit, memory_limit = load.limits(site.pool.load if site.pool else None)
+        reading = readings.get(name)
+        measured = reading is not None and reading.current
+        cpu, memory = (
+            (reading.cpu * cores, reading.memory * size) if reading and measured else site.host.used[:2]
+        )
+        limits = cpu_limit * cores, memory_limit * size
+        standings[name] = Standing(cpu, memory, *limits, cores, size, site.elastic, name in busy, measured)
+    return standings
 
 
 def _reason(reading: Reading) -> str:
@@ -135,21 +190,27 @@ def _reason(reading: Reading) -> str:
 
 
 def _blind_spots(scene: Scene, load: Load, readings: Mapping[str, Reading]) -> list[Notice]:
-    settled = scene.now - load.window - load.stale_after
     blind = sorted(
         name
         for name, site in scene.sites.items()
-        if site.pool and site.host.node.ready and site.host.node.created <= settled and not site.leaving
+        if site.pool and site.host.node.ready and not site.leaving and _is_overdue(site, load, scene.now)
         if name not in readings or not readings[name].current
     )
     if not blind:
         return []
     some = ", ".join(blind[:3]) + (" and others" if blind[3:] else "")
-    return [Notice("load-unknown", "load", f"no current load metrics for {some}; they stay open to pods")]
+    return [
+        Notice(
+            "load-unknown",
+            "load",
+            f"no current load metrics for {some}; they take new pods, but none is moved to them on a guess",
+        )
+    ]
 
 
 def _next_change(scene: Scene, load: Load, readings: Mapping[str, Reading]) -> float:
-    """When metrics go stale, or a new node has been up for a whole window."""
+    """When metrics go stale, or a node stops being new."""
     times = [reading.measured.at + load.stale_after + 1 for reading in readings.values() if reading.current]
-    times += [site.host.node.created + load.window for site in scene.elastic if site.name in readings]
+    for name, site in scene.sites.items():
+        times.append(site.host.node.created + load.window + (0 if name in readings else load.stale_after))
     return min((at for at in times if at > scene.now), default=math.inf)

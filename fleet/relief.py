@@ -15,7 +15,7 @@ from fleet.constraints import tolerates
 from fleet.fit import suits
 from fleet.gauge import Reading
 from fleet.groups import Machine
-from fleet.plan import Notice
+from fleet.plan import Advice, Notice
 from fleet.resources import Resources, total
 from fleet.scene import Scene
 
@@ -116,7 +116,11 @@ def _takes(machine: Machine, shape: Shape) -> bool:
 
 def _machines_on_offer(scene: Scene) -> list[Machine]:
     """What can still be bought, or has been and is on its way."""
-    allowance = Allowance(scene.config, list(scene.groups.values()))
+    others = [
+        s.host.node.capacity for s in scene.sites.values() if not (s.elastic or (s.group and s.group.machine))
+    ]
+    advice = Advice(others=(len(others), total(others)))
+    allowance = Allowance(scene.config, list(scene.groups.values()), advice)
     up = Counter(s.group.id for s in scene.elastic if s.group and s.host.node.ready and not s.leaving)
     return [
         group.machine

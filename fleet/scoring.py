@@ -11,7 +11,7 @@ from fleet import marks
 from fleet.cluster import Pod
 from fleet.config.load import Extender
 from fleet.constraints import tolerates
-from fleet.heat import VIEW_LAG, Heat
+from fleet.heat import VIEW_LAG, Heat, Standing
 from fleet.relief import CRITICAL
 from fleet.resources import Resources
 from fleet.scene import Scene
@@ -27,21 +27,6 @@ _ELASTIC, _FIXED, _WHOLE = (1, 3), (5, 4), (1, 8)
 def spread(cpu: float, memory: float, cpu_weight: float, memory_weight: float) -> float:
     """Volcano's score: 1 for an idle node, 0 for a saturated one."""
     return ((1 - cpu) * cpu_weight + (1 - memory) * memory_weight) / (cpu_weight + memory_weight)
-
-
-class _Row(NamedTuple):
-    """A node's load and thresholds, in millicores and bytes."""
-
-    cpu: float
-    memory: float
-    cpu_limit: float
-    memory_limit: float
-    cpu_capacity: int
-    memory_capacity: int
-    elastic: bool
-    busy: bool
-    measured: bool
-    """False where requests stand in for metrics. That is good enough for a score, but not for a refusal."""
 
 
 class _Claim(NamedTuple):
@@ -60,12 +45,12 @@ class Ranker:
     def __init__(self) -> None:
         self._scene: Scene | None = None
         self._heat = Heat()
-        self._rows: dict[str, _Row] = {}
+        self._rows: dict[str, Standing] = {}
         self._claims: dict[str, _Claim] = {}
 
     def update(self, scene: Scene, heat: Heat, now: float) -> None:
         if scene is not self._scene or heat is not self._heat:
-            self._scene, self._heat, self._rows = scene, heat, _rows(scene, heat)
+            self._scene, self._heat, self._rows = scene, heat, dict(heat.standings)
             pending = {pod.uid for pod in scene.cluster.pending} if self._claims else set()
             self._claims = {
                 uid: claim
@@ -96,10 +81,9 @@ class Ranker:
         """A score from 0 to `TOP` for each node: fixed before elastic, and then by the strategy."""
         self._withdraw(pod.uid)
         load = self._heat.load
-        if load is None or self._scene is None:
+        if load is None or load.extender is None or self._scene is None:
             return [0] * len(names)
-        settings = load.extender or Extender()
-        rows = [self._rows.get(name) for name in names]
+        settings, rows = load.extender, list(map(self._rows.get, names))
         merits = _merits(rows, self._heat.gauge.expected(pod.shape), settings)
         if max(merits, default=0) < 0:
             merits, bands = _idleness(rows, settings), (_WHOLE, _WHOLE)
@@ -144,38 +128,13 @@ class Ranker:
             self._rows[claim.node] = row._replace(cpu=cpu, memory=memory)
 
 
-def _rows(scene: Scene, heat: Heat) -> dict[str, _Row]:
-    if heat.load is None:
-        return {}
-    limits = {name: heat.load.limits(pool.load) for name, pool in scene.pools.items()}
-    rows = {}
-    for name, site in scene.sites.items():
-        cores, size = site.host.node.capacity[:2]
-        if cores <= 0 or size <= 0:
-            continue
-        cpu_limit, memory_limit = limits[site.pool.name] if site.pool else heat.load.limits(None)
-        reading = heat.readings.get(name)
-        measured = reading is not None and reading.current
-        cpu, memory = (
-            (reading.cpu * cores, reading.memory * size) if reading and measured else site.host.used[:2]
-        )
-        rows[name] = _Row(
-            cpu,
-            memory,
-            cpu_limit * cores,
-            memory_limit * size,
-            cores,
-            size,
-            site.elastic,
-            name in heat.busy,
-            measured,
-        )
-    return rows
-
-
-def _merits(rows: list[_Row | None], use: Resources, settings: Extender) -> list[float]:
+def _merits(rows: list[Standing | None], use: Resources, settings: Extender) -> list[float]:
     """How well each node suits the strategy, from 0 to 1, or -1 if the pod would leave it too busy."""
-    packing, weights = settings.strategy == "pack", (settings.cpu_weight, settings.memory_weight)
+    packing, cpu_weight, memory_weight = (
+        settings.strategy == "pack",
+        settings.cpu_weight,
+        settings.memory_weight,
+    )
     more_cpu, more_memory = use.cpu, use.memory
     merits = []
     for row in rows:
@@ -187,13 +146,13 @@ def _merits(rows: list[_Row | None], use: Resources, settings: Extender) -> list
         if cpu_after > 1 or memory_after > 1 or busy:
             merits.append(-1.0 if measured else float(packing))
         elif packing:  # Trimaran's rising line, stretched over the whole band.
-            merits.append(1 - spread(cpu_after, memory_after, *weights))
+            merits.append(1 - spread(cpu_after, memory_after, cpu_weight, memory_weight))
         else:
-            merits.append(spread(cpu / cores, memory / size, *weights))
+            merits.append(spread(cpu / cores, memory / size, cpu_weight, memory_weight))
     return merits
 
 
-def _idleness(rows: list[_Row | None], settings: Extender) -> list[float]:
+def _idleness(rows: list[Standing | None], settings: Extender) -> list[float]:
     """When every node is too busy, either strategy wants the least so."""
     weights = settings.cpu_weight, settings.memory_weight
     return [
