@@ -11,6 +11,8 @@ from sandbox.simulator.production import Spillway
 from sandbox.simulator.upstream import Upstream
 
 POLICIES = ("spillway", "upstream-default", "upstream-tuned", "best-single-pool")
+GRID_BUDGET = 100_000
+"""A baseline gets its whole grid unasked while that is no more than this many pods, over all the runs."""
 
 
 def run_policy(
@@ -21,7 +23,8 @@ def run_policy(
     if name == "upstream-default":
         return simulation.run(Upstream(), progress)
     choices = baselines.expanders() if name == "upstream-tuned" else baselines.single_pools(simulation)
-    return baselines.tune(simulation, choices, whole_grid, progress)[1]
+    affordable = len(choices) * len(baselines.GRID) * len(simulation.trace.rows) <= GRID_BUDGET
+    return baselines.tune(simulation, choices, whole_grid or affordable, progress)[1]
 
 
 class Extra(NamedTuple):

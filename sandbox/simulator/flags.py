@@ -1,7 +1,7 @@
 """The cluster-autoscaler flags that the model understands, at their upstream defaults."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet import quantity
 
@@ -27,7 +27,7 @@ class Flags(NamedTuple):
 
 def parse(given: Mapping[str, str]) -> Flags:
     """Read flags as the autoscaler is given them, passing over those that play no part in the model."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, default in Flags._field_defaults.items():
         if (text := given.get(name.replace("_", "-"))) is None:
             continue

@@ -148,6 +148,7 @@ class View:
         self._groups = {group.id: group for group in world.estate.groups}
         self._grouped_at = -1
         self._listed: tuple[Group, ...] = ()
+        self._replica_sets = [family for family in world.families if family.name]
         self._nodes: dict[str, SimNode] = {}
         self._faces: dict[str, tuple[object, Node]] = {}
 
@@ -190,8 +191,8 @@ class View:
         """A Deployment counts the pods of all its ReplicaSets, and has the shape of the newest in use."""
         replicas: dict[str, int] = {}
         shapes: dict[str, Shape] = {}
-        for family in self.world.families:
-            if family.name and (family.pods or family.name not in shapes):
+        for family in self._replica_sets:
+            if family.pods or family.name not in shapes:
                 replicas[family.name] = replicas.get(family.name, 0) + len(family.pods)
                 shapes[family.name] = family.shape
         return tuple(
