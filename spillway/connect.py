@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from controllers.kube import Kube
     from provider.gce import Gce
 
+PARALLEL_READS = 8
+
 
 def compute(
     project: str, endpoint: str | None, observe: Callable[[str, float, str], None] = lambda *_: None

@@ -167,7 +167,7 @@ def _totals(monitor: Monitor) -> Iterator[Metric]:
     yield _gauge(
         "config_restart_needed", "1 while an edit awaits a restart.", "", [(bool(reloader.waiting),)]
     )
-    calls = {outcome: monitor.expander.calls[outcome] for outcome in ("chosen", "vetoed", "fault")}  # type: ignore[index]
+    calls = {outcome: monitor.expander.calls[outcome] for outcome in ("chosen", "vetoed", "fault")}
     yield _total("expander_calls", "Choices that the autoscaler asked for.", "outcome", calls)
     yield _total("expander_bypasses", "Scale-ups that did not ask it.", "", {(): monitor.use.bypasses})
     if steering := monitor.steering:

@@ -22,7 +22,7 @@ class Reloader:
         """Raises BadConfig: there is no last good configuration to start with."""
         self._path = path
         self._seen: bytes | str = config_file.read(path)
-        self._settled = self._seen
+        self._settled: bytes | str = self._seen
         self.config = config_file.parse(path, self._seen)
         self._extender = _extender_address(self.config)
         self.outcomes = Counter(applied=0, refused=0)

@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
+import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
@@ -66,7 +67,7 @@ def heading(text: str) -> None:
 
 def item(mark: str, text: str) -> None:
     """A mark, then text that wraps beneath itself on a terminal and stays on one line for grep."""
-    width = shutil.get_terminal_size().columns if click.get_text_stream("stdout").isatty() else 10**6
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10**6
     lines = textwrap.wrap(
         text, max(width - len(mark) - 2, 30), break_long_words=False, break_on_hyphens=False
     )
@@ -97,3 +98,8 @@ def dollars(amount: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def some(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:3]) + (f" and {len(listed) - 3:,} more" if listed[3:] else "")

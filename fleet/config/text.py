@@ -91,7 +91,7 @@ def _keys_at(path: KeyPath) -> dict[str, Any]:
     keys = _keys_in(Config)
     for step in path:
         if step in keys:
-            keys = _keys_in(keys[step])  # type: ignore[index]
+            keys = _keys_in(keys[step])
     return keys
 
 

@@ -70,7 +70,7 @@ def _await_stop(config: Config, kube: "Kube", patience: float) -> None:
         click.echo(terminal.harmless(f"Waiting for the autoscaler to stop: {sign}."), err=True)
     while sign:
         if time.monotonic() >= deadline:
-            remedy = "it would drain the nodes that lose their hold, so stop it first (see also --wait and --force)"
+            remedy = "it would drain nodes that lose their hold, so stop it first or use --wait"
             raise StillRunning(terminal.harmless(f"the autoscaler is still running ({sign}); {remedy}"))
         time.sleep(POLL)
         # Listing every pod of a large cluster once is enough.

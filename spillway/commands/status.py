@@ -57,7 +57,8 @@ def _show(status: report.Status, nodes: report.Nodes | None) -> None:
     if status.notices:
         terminal.heading("Needs attention")
         for notice in status.notices:
-            terminal.item(wary("!"), f"{notice.subject}: {notice.message}")
+            subject = "" if notice.subject in notice.message else f"{notice.subject}: "
+            terminal.item(wary("!"), subject + notice.message)
         if more := sum(status.notice_counts.values()) - len(status.notices):
             say(faint(f"  and {more:,} more"))
 

@@ -42,8 +42,7 @@ def command(file: Path | None, path: Path, as_json: bool) -> None:
 
 def _row(pool: Pool) -> tuple[str, ...]:
     parts = [mig.id for mig in pool.migs] or [f"{key}={value}" for key, value in pool.selector.items()]
-    listed = ", ".join(parts[:3]) + (f" and {len(parts) - 3} more" if parts[3:] else "")
-    return pool.name, pool.kind, f"{pool.min} to {pool.max}" if pool.elastic else "", listed
+    return pool.name, pool.kind, f"{pool.min} to {pool.max}" if pool.elastic else "", terminal.some(parts)
 
 
 def _plain(value: Any) -> Any:

@@ -1,10 +1,18 @@
+import contextlib
 import json
+from pathlib import Path
 
+import grpc
 import pytest
 import requests
 import yaml
 from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
 
+from fleet import ca_flags
+from protos import expander_pb2, expander_pb2_grpc, provider_pb2_grpc
+from protos import provider_pb2 as wire
+from protos.objects import pod_bytes
 from spillway.cli import main
 from tests.harness import Process, free_port, until
 from tests.harness.launch import SPILLWAY
@@ -63,6 +71,11 @@ class Install:
     def status(self):
         return self.request("/status").json()
 
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.request("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return next((s.value for s in samples if (s.name, s.labels) == (f"spillway_{name}", labels)), None)
+
     def logs(self):
         return [json.loads(line) for line in self.process.log.splitlines()]
 
@@ -76,3 +89,46 @@ def install(tmp_path, emulator):
     yield made
     if made.process:
         made.process.kill()
+
+
+class Caller:
+    """Makes the autoscaler's calls."""
+
+    def __init__(self, install):
+        self.channel = grpc.insecure_channel(install.listen["provider"])
+        self.provider = provider_pb2_grpc.CloudProviderStub(self.channel)
+        self._install = install
+
+    def begin_loop(self):
+        def refreshed():
+            with contextlib.suppress(grpc.RpcError):
+                return self.provider.Refresh(wire.RefreshRequest())
+
+        self._install.until(refreshed)
+        return {
+            g.id: (g.minSize, g.maxSize)
+            for g in self.provider.NodeGroups(wire.NodeGroupsRequest()).nodeGroups
+        }
+
+    def increase(self, group, delta):
+        self.provider.NodeGroupIncreaseSize(wire.NodeGroupIncreaseSizeRequest(id=group, delta=delta))
+
+    def choose(self, *groups):
+        """Offers one node of each group for a 3-core pod, trusting the certificate that `flags` names."""
+        printed = CliRunner().invoke(main, ["flags", "-c", str(self._install.path)]).stdout
+        flags = ca_flags.read_flags(printed.split())
+        trust = grpc.ssl_channel_credentials(Path(flags["grpc-expander-cert"]).read_bytes())
+        pod = pod_bytes("pod", {"cpu": 3000, "memory": 2**30})
+        options = [expander_pb2.Option(nodeGroupId=group, nodeCount=1, podBytes=[pod]) for group in groups]
+        with grpc.secure_channel(flags["grpc-expander-url"], trust) as channel:
+            reply = expander_pb2_grpc.ExpanderStub(channel).BestOptions(
+                expander_pb2.BestOptionsRequest(options=options)
+            )
+        return [option.nodeGroupId for option in reply.options]
+
+
+@pytest.fixture
+def caller(install):
+    made = Caller(install)
+    with made.channel:
+        yield made

@@ -1,0 +1,179 @@
+"""Checks of the Compute Engine project: access, the MIGs' settings, and quota."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from fleet.config import Config
+from fleet.config.migs import Mig, region_of
+from fleet.config.pools import Pool
+from fleet.groups import Machine
+from provider.bans import quota_metrics
+from provider.catalogue import Catalogue
+from provider.compute import Denied, GceError, MigInfo, NotFound, Quota, Vm
+from provider.gce import Gce
+from provider.refusals import refusal
+from spillway import connect
+from spillway.checks import Finding, unless_any
+from spillway.terminal import counted, some
+
+GRANT = "grant Spillway's IAM role to the account in use"
+_UNSETTLING = (
+    (
+        "updatePolicy",
+        "type",
+        "PROACTIVE",
+        "replaces VMs by itself, with no drain, when its template changes",
+        "OPPORTUNISTIC",
+    ),
+    (
+        "standbyPolicy",
+        "mode",
+        "SCALE_OUT_POOL",
+        "grows by waking parked VMs, which Spillway does not expect",
+        "MANUAL",
+    ),
+    ("targetSizePolicy", "mode", "BULK", "makes all of a batch of VMs or none", "INDIVIDUAL"),
+)
+
+
+@dataclass
+class Reading:
+    """As much as could be read of one MIG."""
+
+    pool: Pool
+    mig: Mig
+    info: MigInfo | None = None
+    vms: Sequence[Vm] = ()
+    machine: Machine | None = None
+    faults: list[Finding] = field(default_factory=list)
+
+
+def read(gce: Gce, config: Config) -> list[Reading]:
+    """Raises GceError if the project cannot be listed at all."""
+    listed = {info.mig.id: info for info in gce.migs()}
+    catalogue = Catalogue(gce)
+
+    def fill(reading: Reading) -> Reading:
+        mig = reading.mig
+        try:
+            reading.info = listed.get(mig.id) or gce.mig(mig)
+            reading.vms = gce.vms(mig)
+            reading.machine = catalogue.machine(config, reading.pool, reading.info)
+        except (GceError, ValueError) as error:
+            reading.faults.append(_unread(reading, error, listed))
+        return reading
+
+    with ThreadPoolExecutor(connect.PARALLEL_READS) as workers:
+        return list(workers.map(fill, (Reading(pool, mig) for pool in config.pools for mig in pool.migs)))
+
+
+def _unread(reading: Reading, error: Exception, listed: Mapping[str, MigInfo]) -> Finding:
+    mig = reading.mig
+    if reading.info is None and isinstance(error, NotFound):
+        elsewhere = [info.mig.id for info in listed.values() if info.mig.name == mig.name]
+        remedy = (
+            f"did you mean {some(elsewhere)}?" if elsewhere else f"correct it in pool {reading.pool.name}"
+        )
+        return Finding("error", f"{mig.id} does not exist", remedy)
+    remedy = GRANT if isinstance(error, Denied) else "check its instance template, or try again"
+    return Finding("error", f"{mig.id} cannot be read: {error}", remedy)
+
+
+def access(gce: Gce, config: Config, readings: Sequence[Reading]) -> Iterator[Finding]:
+    how = "in the emulator" if config.gce.endpoint else "with these credentials"
+    yield Finding("ok", f"project {config.project} can be read {how}")
+    for mig in [each.mig for each in readings if each.pool.elastic and each.info][:1]:
+        try:
+            gce.mig(mig)
+            gce.unfinished_operations(mig.location)
+        except GceError as error:
+            yield Finding("error", f"writes cannot be followed: {error}", GRANT)
+        yield Finding("skipped", "only a write would prove compute.instanceGroupManagers.update")
+
+
+def migs(config: Config, readings: Sequence[Reading]) -> Iterator[Finding]:
+    findings = [finding for reading in readings for finding in (*reading.faults, *_settings(reading))]
+    for pool in config.pools:
+        size = sum(each.info.target for each in readings if each.pool is pool and each.info)
+        if pool.elastic and size > pool.max:
+            message = f"pool {pool.name} has {size} VMs, above its max of {pool.max}, so it cannot grow"
+            findings.append(Finding("warning", message, "raise max, or wait for it to shrink"))
+        if pool.elastic and size < pool.min:
+            message = (
+                f"pool {pool.name} has {size} VMs, so {pool.min - size} will be bought at once for its min"
+            )
+            findings.append(Finding("warning", message, "lower min if that is not meant"))
+    return unless_any(findings, f"{counted(len(readings), 'MIG')} can be used as configured")
+
+
+def _settings(reading: Reading) -> Iterator[Finding]:
+    info, name, machine = reading.info, reading.mig.id, reading.machine
+    if info is None:
+        return
+    if why := refusal(info, reading.pool.elastic):
+        problem, _, remedy = why.partition("; ")
+        yield Finding("error", f"{name} will be left alone: {problem}", remedy)
+    if failure := next((vm.failure for vm in reading.vms if vm.failure), None):
+        remedy = "add a pool of another zone or type" if failure.stockout else "remove that cause"
+        yield Finding("warning", f"{name} cannot make a VM: {failure.message}", remedy)
+    if not reading.pool.elastic:
+        return
+    for section, key, value, effect, better in _UNSETTLING:
+        if info.settings.get(section, {}).get(key) == value:
+            yield Finding("warning", f"{name} {effect}", f"set its {section}.{key} to {better}")
+    if len(info.settings.get("versions", ())) > 1 or info.settings.get("instanceFlexibilityPolicy"):
+        remedy = "give it one template and one machine type"
+        yield Finding(
+            "warning", f"{name} can make more than one kind of VM, and only one is planned for", remedy
+        )
+    if machine and machine.estimated:
+        remedy = f"set prices.machines.{machine.type}, or the pool's price"
+        yield Finding("warning", f"the price of {machine.type} in {name} is an estimate", remedy)
+
+
+def quota(gce: Gce, readings: Sequence[Reading]) -> Iterator[Finding]:
+    sizes: dict[str, int] = defaultdict(int)
+    regions = defaultdict(list)
+    for reading in readings:
+        if reading.pool.elastic and reading.info and reading.machine:
+            sizes[reading.pool.name] += reading.info.target
+            regions[region_of(reading.mig.location)].append(reading)
+    for region, members in sorted(regions.items()):
+        try:
+            yield from _region_quota(region, gce.quotas(region), members, sizes)
+        except GceError as error:
+            yield Finding("warning", f"the quotas of {region} cannot be read: {error}", GRANT)
+
+
+def _region_quota(
+    region: str, quotas: Mapping[str, Quota], readings: Sequence[Reading], sizes: Mapping[str, int]
+) -> Iterator[Finding]:
+    """Takes the worst case, in which a pool grows by its largest machine and in this region alone."""
+    needed: dict[str, dict[str, int]] = defaultdict(dict)
+    own_spot_quota = quotas.get("PREEMPTIBLE_CPUS", Quota(0, 0)).limit > 0
+    for pool, machine in ((each.pool, each.machine) for each in readings if each.machine):
+        for metric, amount in quota_metrics(machine, machine.spot and own_spot_quota).items():
+            growth = amount * max(0, pool.max - sizes[pool.name])
+            needed[metric][pool.name] = max(growth, needed[metric].get(pool.name, 0))
+    findings = []
+    for metric in sorted(needed.keys() & quotas.keys()):
+        limit, usage = quotas[metric]
+        left, by_pool = max(0, limit - usage), needed[metric]
+        wants = {
+            f"pool {name} needs {need} to reach its max": need
+            for name, need in by_pool.items()
+            if need > left
+        }
+        if not wants and (together := sum(by_pool.values())) > left:
+            wants = {f"pools {some(by_pool)} need {together} to all reach their max": together}
+        for words, need in wants.items():
+            remedy = f"ask for a limit of {usage + need:g}, or lower max"
+            findings.append(
+                Finding("warning", f"{metric} in {region} has {left:g} left, and {words}", remedy)
+            )
+    if findings or needed.keys() & quotas.keys():
+        yield from unless_any(findings, f"{region} has room for every pool's max")
+    if unlisted := needed.keys() - quotas.keys():
+        yield Finding("skipped", f"{region} publishes no quota for {some(unlisted)}")

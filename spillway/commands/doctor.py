@@ -1,0 +1,148 @@
+"""`spillway doctor`"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fleet import ca_flags
+from fleet.config import Config
+from spillway import config_file, connect, needs, terminal
+from spillway.checks import Finding, setup
+
+if TYPE_CHECKING:
+    from controllers.kube import Kube
+    from spillway.checks.project import Reading
+
+_MARKS = {
+    "ok": terminal.good("✓"),
+    "skipped": terminal.faint("-"),
+    "warning": terminal.wary("!"),
+    "error": terminal.bad("✗"),
+}
+
+
+@click.command("doctor")
+@config_file.option
+@click.option(
+    "--ca-flags", "given", metavar="TEXT", help="The autoscaler's flags, if it does not run in a pod."
+)
+@click.option("--strict", is_flag=True, help="Count warnings as errors.")
+@terminal.json_option
+def command(path: Path, given: str | None, strict: bool, as_json: bool) -> None:
+    """Check credentials, permissions, MIGs, quota, templates and the autoscaler's flags.
+
+    Changes nothing. Permissions are those of whoever runs it, so run it where Spillway runs.
+
+    Exits with 0 if it finds no error, 1 if it does, and 2 if the configuration is wrong.
+    """
+    found: list[tuple[str, Finding]] = []
+    for area, check in _Examination(config_file.load(path), given).checks().items():
+        for index, finding in enumerate(dict.fromkeys(check())):
+            found.append((area, finding))
+            if not as_json:
+                _show(area if index == 0 else "", finding)
+    levels = Counter(finding.level for _, finding in found)
+    if as_json:
+        findings = [{"area": area} | finding._asdict() for area, finding in found]
+        terminal.print_json({"errors": levels["error"], "warnings": levels["warning"], "findings": findings})
+    else:
+        counts = [terminal.counted(levels[level], level) for level in ("error", "warning") if levels[level]]
+        terminal.heading(f"Found {' and '.join(counts) or 'nothing wrong'}.")
+    raise click.exceptions.Exit(int(bool(levels["error"] or (strict and levels["warning"]))))
+
+
+def _show(area: str, finding: Finding) -> None:
+    if area:
+        terminal.heading(area)
+    terminal.item(_MARKS[finding.level], finding.message)
+    if finding.remedy:
+        terminal.item(terminal.faint("  →"), finding.remedy)
+
+
+def _failed(error: click.ClickException) -> Finding:
+    problem, _, remedy = error.message.rpartition("; ")
+    return Finding("error", problem, remedy)
+
+
+class _Examination:
+    """Later checks use what earlier ones read. One that cannot be made never stops the others."""
+
+    def __init__(self, config: Config, given_flags: str | None) -> None:
+        self._config, self._given_flags = config, given_flags
+        self._watching = needs.has_cluster(config)
+        self._readings: list[Reading] = []
+        self._kube: Kube | None = None
+
+    def checks(self) -> dict[str, Callable[[], Iterator[Finding]]]:
+        return {
+            "Configuration": lambda: setup.settings(self._config, self._watching),
+            "Compute Engine": self._project,
+            "Cluster": self._cluster,
+            "Autoscaler": self._autoscaler,
+        }
+
+    def _project(self) -> Iterator[Finding]:
+        from provider.compute import Denied, GceError
+        from spillway.checks import project
+
+        config = self._config
+        try:
+            gce = connect.compute(config.project, config.gce.endpoint)
+            self._readings = project.read(gce, config)
+        except click.ClickException as error:
+            yield _failed(error)
+        except GceError as error:
+            remedy = project.GRANT if isinstance(error, Denied) else "check the project's id and the network"
+            yield Finding("error", f"the MIGs of {config.project} cannot be listed: {error}", remedy)
+        else:
+            yield from project.access(gce, config, self._readings)
+            yield from project.migs(config, self._readings)
+            yield from project.quota(gce, self._readings)
+
+    def _cluster(self) -> Iterator[Finding]:
+        if not self._watching:
+            yield Finding(
+                "skipped", "none is configured", "set kubernetes.kubeconfig, or run this in the pod"
+            )
+            return
+        from controllers.kube import KubeError
+        from controllers.view import read_cluster
+        from spillway.checks import cluster
+
+        try:
+            kube = connect.cluster(self._config)
+            yield from cluster.permissions(kube, self._config)
+            seen = read_cluster(kube)
+        except click.ClickException as error:
+            yield _failed(error)
+        except KubeError as error:
+            remedy = (
+                "grant what is missing" if error.status == 403 else "check the kubeconfig and the network"
+            )
+            yield Finding("error", f"the cluster cannot be read: {error}", remedy)
+        else:
+            self._kube = kube
+            if self._readings or not any(pool.migs for pool in self._config.pools):
+                yield from cluster.nodes(self._config, seen, self._readings)
+            if self._config.load:
+                yield from cluster.usage(kube, self._config.load, seen)
+
+    def _autoscaler(self) -> Iterator[Finding]:
+        running = []
+        if self._given_flags is not None:
+            running = [("the autoscaler", "", ca_flags.read_flags(self._given_flags.split()))]
+        elif self._kube:
+            from controllers.kube import KubeError
+            from spillway import autoscalers
+
+            try:
+                running = [(each.pod, each.version, each.flags) for each in autoscalers.pods(self._kube)]
+            except KubeError as error:
+                yield Finding("warning", f"its pods cannot be listed: {error}", "try again")
+        for name, version, flags in running:
+            yield from setup.autoscaler(self._config, name, version, flags, self._watching)
+        if not running:
+            yield Finding("skipped", "no autoscaler pod is in sight", "give its flags with --ca-flags")

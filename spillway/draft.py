@@ -1,0 +1,124 @@
+"""A first configuration, from MIGs or from the autoscaler's --nodes flags, as commented YAML."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from fleet.config.migs import Mig, parse_mig
+from spillway import terminal
+
+
+class Found(NamedTuple):
+    mig: Mig
+    size: int
+    machine: str = ""
+    """Its type and price in words. MIGs share a pool only if these agree."""
+    refusal: str = ""
+    """Why it cannot be elastic."""
+
+
+class Draft(NamedTuple):
+    name: str
+    kind: str
+    """fixed, elastic, or unused for a pool that is written commented out."""
+    migs: tuple[Mig, ...]
+    min: int = 0
+    max: int = 0
+    notes: tuple[str, ...] = ()
+
+
+def from_flag(text: str) -> Draft:
+    """One pool for one --nodes=min:max:url, since those bounds are the MIG's own. Raises ValueError."""
+    match = re.fullmatch(r"(?:--nodes=)?([0-9]{1,5}):([0-9]{1,5}):(.+)", text.strip())
+    if not match or int(match[1]) > int(match[2]):
+        raise ValueError(f"{text[:60]!r} is not min:max:url, with min no more than max")
+    least, most, mig = int(match[1]), int(match[2]), parse_mig(match[3])
+    if least == most > 0:
+        return Draft(mig.name, "fixed", (mig,), notes=(f"Its min and max were both {most}.",))
+    return Draft(mig.name, "elastic", (mig,), least, most)
+
+
+def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int) -> list[Draft]:
+    """Each MIG comes with its kind. Twins in different zones become one pool."""
+    twins = defaultdict(list)
+    for found, kind in sorted(sorted_out):
+        twins[kind, _stem(found.mig), found.machine, found.refusal].append(found)
+    drafts = []
+    for (kind, stem, machine, refusal), members in twins.items():
+        size = sum(each.size for each in members)
+        notes = [f"{terminal.counted(size, 'VM')} now. {machine}".strip()]
+        if refusal:
+            notes.append(f"It cannot be elastic: {refusal}.")
+        drafts.append(
+            Draft(stem, kind, tuple(each.mig for each in members), 0, max(most, size), tuple(notes))
+        )
+    return sorted(drafts, key=lambda each: (("fixed", "elastic", "unused").index(each.kind), each.name))
+
+
+def _stem(mig: Mig) -> str:
+    """Its name without what marks one zone's copy: kOps's `a-` and zone, GKE's hash, or a plain `-a`."""
+    letter = mig.location.rpartition("-")[2]
+    stem = re.sub(rf"^{letter}-|-{letter}$|-[0-9a-f]{{8}}-grp$", "", mig.name.replace(f"-{mig.location}", ""))
+    return stem or mig.name
+
+
+def named_apart(drafts: Sequence[Draft]) -> list[Draft]:
+    """With names that are short enough, and each its own."""
+    named: dict[str, Draft] = {}
+    for draft in drafts:
+        stem = draft.name[:35].strip("-")
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(name for name in names if name not in named)
+        named[name] = draft._replace(name=name)
+    return list(named.values())
+
+
+def write(project: str, drafts: Sequence[Draft], settings: dict[str, Any]) -> str:
+    lines = [
+        "# Spillway's configuration. `spillway doctor` checks it against the project and the cluster.",
+        f"project: {_scalar(project)}",
+        "",
+        "# A fixed pool fills first, and is never resized. An elastic one takes the overflow.",
+        "# List only this cluster's MIGs: the autoscaler deletes an elastic VM that does not become its node.",
+        "pools:",
+    ]
+    for draft in drafts:
+        lines += [f"  # {terminal.harmless(note)}" for note in draft.notes]
+        lines += [f"  {'# ' * (draft.kind == 'unused')}{line}" for line in _pool(draft)] + [""]
+    if "kubernetes" not in settings:
+        lines += [
+            "# To fill fixed nodes first and hand others back promptly, it needs the cluster. A pod has that.",
+            "# kubernetes:",
+            "#   kubeconfig: admin.conf",
+            "",
+        ]
+    lines += [yaml.safe_dump({key: value}) for key, value in settings.items()]
+    lines += [
+        "# Limits over all pools. They stop growth, and never remove a node.",
+        "# limits:",
+        "#   cost_per_hour: 25",
+        "",
+        "# Room kept free, so that new pods need not wait for a node.",
+        "# headroom:",
+        "#   - {name: web, cpu: 500m, memory: 1Gi, pods: 2}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _pool(draft: Draft) -> Iterator[str]:
+    yield f"- name: {_scalar(draft.name)}"
+    if draft.kind == "elastic":
+        yield from ("  kind: elastic", f"  min: {draft.min}", f"  max: {draft.max}")
+    else:
+        yield "  kind: fixed"
+    yield "  migs:"
+    yield from (f"    - {mig.id}" for mig in draft.migs)
+
+
+def _scalar(text: str) -> str:
+    """Quoted if YAML would take it for something else, as it would a pool named `null`."""
+    return yaml.safe_dump([text], default_flow_style=True).strip()[1:-1]

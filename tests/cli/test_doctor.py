@@ -1,0 +1,80 @@
+import json
+
+import pytest
+
+from sandbox.emulator import instance_template
+
+SMALL = "us-central1-a/small"
+
+
+@pytest.fixture
+def complaints(spillway):
+    def run(*words):
+        result = spillway("doctor", "--json", *words)
+        found = [f for f in json.loads(result.stdout)["findings"] if f["level"] in ("warning", "error")]
+        assert all(finding["remedy"] for finding in found)
+        assert result.exit_code == any(finding["level"] == "error" for finding in found)
+        return [f"{f['level']}: {f['message']} -> {f['remedy']}" for f in found]
+
+    return run
+
+
+def test_a_sound_install_passes_and_is_not_written_to(install, spillway):
+    result = spillway("doctor", "--strict", "--ca-flags", spillway("flags").stdout)
+    assert (result.exit_code, install.cloud.writes) == (0, [])
+    assert "Found nothing wrong" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"autoscaler": "ON"}, "error: us-central1-a/small will be left alone"),
+        ({"updatePolicy": {"type": "PROACTIVE"}}, "updatePolicy.type to OPPORTUNISTIC"),
+        ({"size": 4}, "above its max of 3"),
+    ],
+)
+def test_a_migs_settings_are_checked(install, complaints, fields, expected):
+    install.cloud.add_mig(SMALL, "e2-standard-4", **fields)
+    (complaint,) = complaints()
+    assert expected in complaint
+
+
+def test_a_mig_in_another_zone_is_pointed_out(install, complaints):
+    install.cloud.delete_mig(SMALL)
+    install.cloud.add_mig("us-central1-c/small")
+    assert complaints() == [f"error: {SMALL} does not exist -> did you mean us-central1-c/small?"]
+
+
+@pytest.mark.parametrize(
+    "method", ["aggregatedList", "listManagedInstances", "getTemplate", "listOperations"]
+)
+def test_a_missing_permission_is_an_error(install, complaints, method):
+    install.cloud.fail("denied", on=method, times=None)
+    found = complaints()
+    assert found
+    assert all(each.startswith("error") and "IAM role" in each for each in found)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [(40, []), (39, ["pools large, small need 36"]), (27, ["23 left, and pool large needs 24"])],
+)
+def test_quota_is_held_against_each_max(install, complaints, limit, expected):
+    install.cloud.quotas["us-central1", "CPUS"] = limit
+    found = complaints()
+    assert len(found) == len(expected)
+    assert all(words in each for words, each in zip(expected, found, strict=True))
+
+
+def test_spot_vms_count_against_their_own_quota(install, complaints):
+    install.cloud.set_template(SMALL, instance_template("e2-standard-4", spot=True))
+    install.cloud.quotas["us-central1", "PREEMPTIBLE_CPUS"] = 8
+    (complaint,) = complaints()
+    assert "PREEMPTIBLE_CPUS in us-central1 has 8 left, and pool small needs 12" in complaint
+
+
+def test_one_failed_check_does_not_stop_the_others(install, complaints):
+    install.write(kubernetes={"kubeconfig": "absent.conf"})
+    install.cloud.delete_mig(SMALL)
+    found = "\n".join(complaints("--ca-flags", "--cloud-provider=gce"))
+    assert all(words in found for words in ("absent.conf", "does not exist", "--cloud-provider is gce"))

@@ -1,0 +1,88 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from sandbox.emulator import instance_template
+from spillway import config_file
+
+URL = "https://www.googleapis.com/compute/v1/projects/{}/zones/us-central1-a/instanceGroups/{}"
+
+
+@pytest.fixture
+def init(spillway, emulator):
+    cloud = emulator.cloud
+    cloud.add_mig("us-central1-a/base", "e2-medium", 3)
+    for zone in "ab":
+        cloud.add_mig(f"us-central1-{zone}/{zone}-burst-us-central1-{zone}", "e2-standard-4", 6)
+    cloud.add_mig("us-central1-c/burst-c", instance_template("e2-standard-4", spot=True))
+    cloud.add_mig("us-central1/burst-wide", "e2-standard-4")
+    cloud.add_mig("us-central1-a/null", "e2-small", 1)
+    return lambda *words: spillway("init", "--project", cloud.project, "--endpoint", emulator.url, *words)
+
+
+def pools():
+    return {p.name: (p.kind, p.min, p.max, len(p.migs)) for p in config_file.load("spillway.yaml").pools}
+
+
+def test_nothing_is_elastic_unless_it_is_asked_for(init):
+    assert "Nothing will scale yet" in init().stdout
+    assert {kind for kind, *_ in pools().values()} == {"fixed"}
+    assert "null" in pools()
+
+
+def test_patterns_sort_the_migs_and_zonal_twins_share_a_pool(init, spillway, cloud):
+    result = init("--fixed", "base", "--elastic", "*burst*", "--max", 8)
+    assert pools() == {
+        "base": ("fixed", 0, 0, 1),
+        "burst-wide": ("fixed", 0, 0, 1),
+        "burst": ("elastic", 0, 12, 2),
+        "burst-2": ("elastic", 0, 8, 1),
+    }
+    assert "burst-wide stays fixed: it spans 3 zones" in result.stderr
+    assert "#     - us-central1-a/null" in Path("spillway.yaml").read_text()
+    assert (spillway("doctor").exit_code, cloud.writes) == (0, [])
+
+
+def test_a_file_is_replaced_only_by_force(init):
+    Path("spillway.yaml").write_text("mine")
+    assert (init().exit_code, init("-o", "-").exit_code) == (1, 0)
+    assert init("--force", "--elastic", "typo").exit_code == 2
+    assert Path("spillway.yaml").read_text() == "mine"
+    assert len(json.loads(init("--force", "--json").stdout)["pools"]) == len(pools()) == 5
+
+
+def test_a_project_that_cannot_be_listed_writes_nothing(init, cloud):
+    cloud.granted = set()
+    result = init()
+    assert (result.exit_code, "instanceGroupManagers.list" in result.stderr) == (1, True)
+    assert not Path("spillway.yaml").exists()
+
+
+def test_nodes_flags_keep_their_bounds(spillway):
+    long = "x" * 60
+    bounds = {"web": "1:9", "db": "3:3", f"{long}-a": "0:2", f"{long}-b": "0:4"}
+    spillway("init", *(f"--nodes={sizes}:{URL.format('acme', name)}" for name, sizes in bounds.items()))
+    assert config_file.load("spillway.yaml").project == "acme"
+    assert pools() == {
+        "web": ("elastic", 1, 9, 1),
+        "db": ("fixed", 0, 0, 1),
+        long[:35]: ("elastic", 0, 2, 1),
+        f"{long[:35]}-2": ("elastic", 0, 4, 1),
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([f"9:1:{URL.format('p', 'a')}"], "min no more than max"),
+        (["1:9:web"], "does not name a MIG"),
+        (["1:9:us-central1-a/web"], "--project"),
+        ([f"1:9:{URL.format(project, project)}" for project in "pq"], "p and q"),
+        ([f"1:9:{URL.format('p', 'a')}"] * 2, "keep one"),
+    ],
+)
+def test_nodes_flags_that_cannot_be_converted_are_refused(spillway, flags, cause):
+    result = spillway("init", *(f"--nodes={flag}" for flag in flags))
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert not Path("spillway.yaml").exists()
