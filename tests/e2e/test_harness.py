@@ -29,7 +29,7 @@ def test_vms_become_nodes_that_run_pods_and_leave_with_them(cluster):
 
 def test_service_accounts_are_bound_by_rbac_and_the_link_can_be_cut(cluster):
     plane, link = cluster.plane, cluster.replica.api_link
-    plane.kube.create("serviceaccounts", {"metadata": {"name": "nobody"}})
+    plane.kubectl("create", "serviceaccount", "nobody")
     nobody = Kube(f"https://127.0.0.1:{link.port}", plane.token("default/nobody"), plane.ca)
     with pytest.raises(KubeError, match="forbidden"):
         nobody.list("nodes")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-PACKAGES = ("kubernetes-server 1.34.*", "etcd", "prometheus", "kubernetes-helm")
+PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "prometheus", "kubernetes-helm")
 IMAGE = "registry.k8s.io/autoscaling/cluster-autoscaler:v1.34.2"
 
 
