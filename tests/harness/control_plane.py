@@ -47,7 +47,7 @@ class ControlPlane:
         self.folder, self.port, self.processes = folder, free_port(), {}
         self.url = f"https://127.0.0.1:{self.port}"
         self.ca = folder / "certs" / "apiserver.crt"
-        self.tokens = {user: secrets.token_hex(16) for user in USERS}
+        self.tokens = {user + how: secrets.token_hex(16) for user in USERS for how in ("", "+confined")}
         self.kube = self.client("admin")
 
     def start(self):
@@ -69,7 +69,8 @@ class ControlPlane:
         )
         (self.folder / "accounts.key").write_bytes(key)
         (self.folder / "audit.yaml").write_text(json.dumps(_AUDIT))
-        rows = (f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items())
+        rows = [f"{self.tokens[user]},{user},{user},system:masters\n" for user in USERS]
+        rows += [f"{self.tokens[f'{user}+confined']},{user},{user}\n" for user in USERS]
         (self.folder / "tokens.csv").write_text("".join(rows))
         server = self._run(
             "kube-apiserver",
@@ -128,7 +129,10 @@ class ControlPlane:
         return Kube(self.url, self.token(user), self.ca)
 
     def token(self, user):
-        """`user` is one of USERS, who may do anything, or a service account as `namespace/name`."""
+        """`user` is one of USERS, who may do anything, or a service account as `namespace/name`.
+
+        `USER+confined` has the same name, but only the roles that are bound to it.
+        """
         if user not in self.tokens:
             namespace, name = user.split("/")
             grant = self.kube.create(

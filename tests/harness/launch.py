@@ -1,20 +1,19 @@
-"""How Spillway and the autoscaler are started: their users, configuration and flags. Nothing else knows."""
+"""How Spillway and the autoscaler are started: with the Helm chart's own roles, flags and configuration."""
 
 import subprocess
-import sys
-from pathlib import Path
 
 import requests
 import yaml
 
-from expander.tls import certificate_path
 from fleet import ca_flags
 from fleet.config import Config
-from tests.harness.processes import Process, free_port
+from tests.harness.chart import SPILLWAY, LocalPod, Rendering
+from tests.harness.processes import free_port
 from tests.harness.proxy import Proxy
 from tests.harness.tools import release_of
 
-SPILLWAY = Path(sys.executable).with_name("spillway")
+_FOUNDATIONS = ("Namespace", "PriorityClass", "ClusterRole", "Role", "ClusterRoleBinding", "RoleBinding")
+OWN_HOSTNAME = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"']
 
 
 class Replica:
@@ -26,58 +25,78 @@ class Replica:
         self.world, self.folder = world, world.folder / name
         self.folder.mkdir()
         self.ports = {server: free_port() for server in ("provider", "expander", "http", "autoscaler")}
-        self.path = self.folder / "spillway.yaml"
+        self.path = self.folder / "config/spillway.yaml"
         self.api_link = Proxy(world.plane.port)
         """Spillway's way to the API server. The autoscaler goes directly."""
-        self.spillway = self.autoscaler = None
+        self.hostname = None
+        """The autoscaler's name in the lease. Two with the same one would both lead."""
+        self.spillway = self.autoscaler = self.pod = None
 
     def address(self, server):
         return f"127.0.0.1:{self.ports[server]}"
 
-    def write_config(self):
-        """`world.config` with this replica's addresses. A running Spillway reloads it."""
-        own = {server: {"listen": self.address(server)} for server in ("provider", "expander", "http")}
-        own["expander"]["cert_dir"] = str(self.folder)
-        own["gce"] = {"endpoint": self.world.emulator.url}
-        if self.world.watch_cluster:
-            kubeconfig = self.world.plane.kubeconfig(self.spillway_user, self.api_link.port)
-            own["kubernetes"] = {"kubeconfig": str(kubeconfig)}
-        config = self.world.config | {
-            key: value | self.world.config.get(key, {}) for key, value in own.items()
+    def values(self):
+        """The chart's values for `world.config`, on this replica's ports."""
+        config = self.world.config | {"gce": {"endpoint": self.world.emulator.url}}
+        binary = self.world.autoscaler_binary
+        return {
+            "image": {"repository": "spillway"},
+            "configFile": yaml.safe_dump(config),
+            "autoscaler": {"version": release_of(binary) if binary else ""},
+            "ports": self.ports,
+            "listenAddress": "127.0.0.1",
+            "hostNetwork": True,
         }
-        self.path.with_suffix(".new").write_text(yaml.safe_dump(config))
-        self.path.with_suffix(".new").replace(self.path)
+
+    def write_config(self):
+        """Render the chart, grant its roles and mount its ConfigMaps. A running Spillway reloads."""
+        chart = Rendering(self.values())
+        for each in chart.of(*_FOUNDATIONS):
+            if "helm.sh/hook" not in each["metadata"].get("annotations", {}):
+                self._apply(each)
+        self.pod = LocalPod(self.folder, chart.pod("spillway"), chart.find)
+        # Outside a pod, a kubeconfig has to stand for the service account.
+        kubeconfig = self.world.plane.kubeconfig(f"{self.spillway_user}+confined", self.api_link.port)
+        self.pod.mount(f"kubernetes:\n  kubeconfig: {kubeconfig}\n" if self.world.watch_cluster else "")
+
+    def _apply(self, body):
+        """Each program gets its own roles alone, under its own name, so the audit log tells them apart."""
+        meta = body["metadata"]
+        if "subjects" in body:
+            user = self.autoscaler_user if meta["name"].endswith("-autoscaler") else self.spillway_user
+            body = body | {"subjects": [{"kind": "User", "name": user}]}
+        resource = "priorityclasses" if body["kind"] == "PriorityClass" else f"{body['kind'].lower()}s"
+        what = f"{resource}/{meta['name']}?fieldManager=chart&force=true"
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        self.world.kube.request("PATCH", what, meta.get("namespace"), json=body, headers=headers)
 
     def start_spillway(self, *arguments):
         self.write_config()
-        command = [SPILLWAY, "serve", "--config", self.path, *arguments]
-        self.spillway = self.world.adopt(Process(self.folder, "spillway", command).start())
-        self.spillway.wait_for(f"http://{self.address('http')}/readyz")
+        self.spillway = self.world.adopt(self.pod.process("spillway", SPILLWAY, *arguments).start())
+        self.spillway.wait_for(self.pod.probe("spillway", "startup"))
 
     def start_autoscaler(self, overrides=None):
         """`overrides` are flags without their dashes."""
-        config, binary = (
-            Config.model_validate(yaml.safe_load(self.path.read_text())),
-            self.world.autoscaler_binary,
-        )
-        (self.folder / "cloud.yaml").write_text(yaml.safe_dump({"address": self.address("provider")}))
-        flags = ca_flags.behaviour_flags(config, release_of(binary), self.world.watch_cluster) | {
-            "cloud-config": "cloud.yaml",
-            "grpc-expander-url": self.address("expander"),
-            "grpc-expander-cert": certificate_path(config.expander),
-            "kubeconfig": self.world.plane.kubeconfig(self.autoscaler_user),
-            "address": self.address("autoscaler"),
-            "v": 4,
-        }
-        command = [binary, *(f"--{flag}={value}" for flag, value in (flags | (overrides or {})).items())]
-        self.autoscaler = self.world.adopt(Process(self.folder, "autoscaler", command).start())
+        binary = self.world.autoscaler_binary
+        flags = {"kubeconfig": self.world.plane.kubeconfig(f"{self.autoscaler_user}+confined"), "v": 4}
+        process = self.pod.process("cluster-autoscaler", binary, log="autoscaler")
+        if not self.world.watch_cluster:
+            # In a pod Spillway always holds nodes, so the chart has no switch for this.
+            config, release = Config.model_validate(self.world.config), release_of(binary)
+            held, unheld = (ca_flags.behaviour_flags(config, release, holding) for holding in (True, False))
+            unsafe = tuple(f"--{flag}=" for flag in held.keys() - unheld.keys())
+            process.command = [word for word in process.command if not word.startswith(unsafe)]
+        process.command += [f"--{flag}={value}" for flag, value in (flags | (overrides or {})).items()]
+        if self.hostname:
+            process.command[:0] = [*OWN_HOSTNAME, self.hostname]
+        self.autoscaler = self.world.adopt(process.start())
 
     def loops(self):
         """How many loops the autoscaler has begun."""
         return self.autoscaler.log.count("Starting main loop")
 
     def command(self, *arguments):
-        """Run another spillway command on this replica's configuration."""
+        """Run another spillway command on this replica's configuration, and so with its roles."""
         command = [SPILLWAY, *arguments, "--config", self.path]
         return subprocess.run(command, capture_output=True, text=True, cwd=self.folder, timeout=120)
 

@@ -1,0 +1,18 @@
+# gcloud iam roles create spillway --project PROJECT --file deploy/iam-role.yaml
+title: Spillway
+description: Reads managed instance groups, and adds and removes their VMs.
+stage: GA
+includedPermissions:
+  - compute.instanceGroupManagers.get
+  - compute.instanceGroupManagers.list
+  # The only write. A dry run does without it.
+  - compute.instanceGroupManagers.update
+  - compute.instanceTemplates.get
+  - compute.machineTypes.get
+  # The region's operations are read only for an elastic MIG that is regional.
+  - compute.regionOperations.get
+  - compute.regionOperations.list
+  # Quotas, for `spillway doctor`.
+  - compute.regions.get
+  - compute.zoneOperations.get
+  - compute.zoneOperations.list
