@@ -10,7 +10,7 @@ from fleet.config import Config
 RELEASES = tuple(f"1.{minor}" for minor in range(30, 37))
 
 SCAN_INTERVAL = 2.0
-UNNEEDED_TIME = 4.0
+UNNEEDED_TIME = 1.0
 RECHECK_TIME = 10.0
 MAX_DRAINS = 10
 

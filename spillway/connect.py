@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet.config import Config
+from fleet.config.servers import Kubernetes
 
 if TYPE_CHECKING:
     from controllers.kube import Kube
@@ -34,13 +34,13 @@ def compute(
     return Gce(project, endpoint, observe=observe)
 
 
-def cluster(config: Config) -> "Kube":
+def cluster(settings: Kubernetes) -> "Kube":
     from controllers import kube
 
     try:
-        found = kube.connect(config.kubernetes)
+        found = kube.connect(settings)
     except kube.KubeError as error:
-        raise click.ClickException(f"{error}; check kubernetes.kubeconfig") from None
+        raise click.ClickException(f"{error}; check its path and its current context") from None
     if found is None:
         raise click.ClickException("no cluster is configured; set kubernetes.kubeconfig, or run in a pod")
     return found

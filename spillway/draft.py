@@ -83,7 +83,7 @@ def write(project: str, drafts: Sequence[Draft], settings: dict[str, Any]) -> st
         f"project: {_scalar(project)}",
         "",
         "# A fixed pool fills first, and is never resized. An elastic one takes the overflow.",
-        "# List only this cluster's MIGs: the autoscaler deletes an elastic VM that does not become its node.",
+        "# List this cluster's MIGs only: the autoscaler deletes elastic VMs that never become its nodes.",
         "pools:",
     ]
     for draft in drafts:
@@ -91,7 +91,7 @@ def write(project: str, drafts: Sequence[Draft], settings: dict[str, Any]) -> st
         lines += [f"  {'# ' * (draft.kind == 'unused')}{line}" for line in _pool(draft)] + [""]
     if "kubernetes" not in settings:
         lines += [
-            "# To fill fixed nodes first and hand others back promptly, it needs the cluster. A pod has that.",
+            "# Filling fixed nodes first and prompt scale-down need the cluster. In a pod, leave this out.",
             "# kubernetes:",
             "#   kubeconfig: admin.conf",
             "",

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 0.5
 NEED_RESTART = ("provider", "expander", "http", "kubernetes")
+HOLDS = "features.hold_and_release"
 PLACES = ("project", "gce")
 """With one of these changed, the file's pools are another project's, so none of it is taken."""
 
@@ -49,13 +50,15 @@ class Reloader:
             # Only the place is published. The full message quotes the file, so it goes to the log alone.
             self._refuse(f"line {error.faults[0].line} is wrong (the log says how)", error.message)
             return
+        except Exception as error:  # No edit may bring down a running Spillway, even by a fault of ours.
+            self._refuse("the file cannot be checked (the log says why)", repr(error))
+            return
         self._take(edited, apply)
 
     def notices(self) -> list[Notice]:
-        notices = [
-            Notice("restart-needed", key, "its new value takes effect after a restart")
-            for key in self.waiting
-        ]
+        later = "its new value takes effect after a restart"
+        first = {HOLDS: "; before that, give the autoscaler the new output of `spillway flags`"}
+        notices = [Notice("restart-needed", key, later + first.get(key, "")) for key in self.waiting]
         if self.fault:
             notices.append(Notice("bad-config", "config", f"{self.fault}; the last good one is still in use"))
         return notices
@@ -73,6 +76,11 @@ class Reloader:
             return
         self.waiting = tuple(key for key in changed if key in NEED_RESTART)
         self.config = edited.model_copy(update={key: getattr(running, key) for key in self.waiting})
+        if running.features.hold_and_release and not edited.features.hold_and_release:
+            # The autoscaler still runs with the flags for held nodes, and would drain any that lost its hold.
+            features = edited.features.model_copy(update={"hold_and_release": True})
+            self.config = self.config.model_copy(update={"features": features})
+            self.waiting += (HOLDS,)
         if _extender_address(edited) not in (None, self._extender):
             self.waiting += ("load.extender",)
         self.fault = ""

@@ -39,7 +39,7 @@ class _Service:
         self._config = config = reloader.config
         self._listening = self._failed = False
         self._metrics, self._use = Metrics(), ExpanderUse()
-        kube = connect.cluster(config) if needs.has_cluster(config) else None
+        kube = connect.cluster(config.kubernetes) if needs.has_cluster(config) else None
         self._provider = provider = Provider(
             config,
             connect.compute(config.project, config.gce.endpoint, self._metrics.gce_call),

@@ -56,7 +56,11 @@ class Steering:
         self._provider, self._metrics, self._dry_run = provider, metrics, dry_run
         self.meter = Meter(kube, self._scene)
         self.controllers = Controllers(
-            DryRun(kube) if dry_run else kube, self._inputs, provider.advise, self._usage, other_notices
+            DryRun(kube) if dry_run else kube,
+            self._inputs,
+            provider.advise,
+            self._usage,
+            lambda: [*other_notices(), *self.meter.notices],
         )
         self.extender = Extender(self._extender_view, observe=metrics.extender)
 

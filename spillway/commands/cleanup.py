@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from fleet import quantity
 from fleet.config import Config
+from fleet.config.servers import Kubernetes
 from spillway import config_file, connect, remote, report, terminal
 
 if TYPE_CHECKING:
@@ -27,6 +29,9 @@ class StillRunning(click.ClickException):
 @click.command("cleanup")
 @config_file.option
 @click.option(
+    "--kubeconfig", type=click.Path(path_type=Path), help="Clean this cluster, and read no configuration."
+)
+@click.option(
     "--wait",
     type=quantity.seconds,
     default="0s",
@@ -36,16 +41,19 @@ class StillRunning(click.ClickException):
 @click.option("--force", is_flag=True, help="Go ahead although an autoscaler seems to be running.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be taken off.")
 @terminal.json_option
-def command(path: Path, wait: float, force: bool, dry_run: bool, as_json: bool) -> None:
+def command(
+    path: Path, kubeconfig: Path | None, wait: float, force: bool, dry_run: bool, as_json: bool
+) -> None:
     """Take Spillway's taints, annotations, deletion costs and placeholders off the cluster.
 
     Stop the autoscaler first: with its short timers, it would drain every node that loses its hold.
-    No VM is touched, nor anything that someone else wrote.
+    No VM is touched, nor anything that someone else wrote. In a pod it needs no configuration file.
 
     Exits with 0 when all is gone, 1 if something is left, and 4 if the autoscaler is still running.
     """
-    config = config_file.load(path)
-    kube = connect.cluster(config)
+    unnamed = click.get_current_context().get_parameter_source("path") is ParameterSource.DEFAULT
+    config = None if kubeconfig or (unnamed and not path.exists()) else config_file.load(path)
+    kube = connect.cluster(config.kubernetes if config else Kubernetes(kubeconfig=kubeconfig))
 
     from controllers.cleanup import cleanup
     from controllers.kube import DryRun, KubeError
@@ -63,7 +71,7 @@ def command(path: Path, wait: float, force: bool, dry_run: bool, as_json: bool) 
     raise click.exceptions.Exit(int(bool(cleaned.failures)))
 
 
-def _await_stop(config: Config, kube: "Kube", patience: float) -> None:
+def _await_stop(config: Config | None, kube: "Kube", patience: float) -> None:
     deadline = time.monotonic() + patience
     sign, namespaces = _sign_of_life(config, kube, [""])
     if sign and patience:
@@ -77,7 +85,7 @@ def _await_stop(config: Config, kube: "Kube", patience: float) -> None:
         sign, namespaces = _sign_of_life(config, kube, namespaces)
 
 
-def _sign_of_life(config: Config, kube: "Kube", namespaces: Iterable[str]) -> tuple[str, set[str]]:
+def _sign_of_life(config: Config | None, kube: "Kube", namespaces: Iterable[str]) -> tuple[str, set[str]]:
     """Why an autoscaler that relies on our holds seems to run, and the namespaces in which any was seen."""
     from controllers.kube import KubeError
     from spillway import autoscalers
@@ -87,7 +95,10 @@ def _sign_of_life(config: Config, kube: "Kube", namespaces: Iterable[str]) -> tu
     if ours := next((each for each in found if each.external), None):
         return f"pod {ours.namespace}/{ours.pod}", seen_in
     with suppress(remote.Unreachable):
-        if remote.fetch(f"http://{config.http.address.local}", "status", report.Status).pulse.active:
+        if (
+            config
+            and remote.fetch(f"http://{config.http.address.local}", "status", report.Status).pulse.active
+        ):
             return "it is calling `spillway serve`", seen_in
     try:
         # With another provider's autoscaler in sight, the lease is that one's.

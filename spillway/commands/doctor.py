@@ -113,7 +113,7 @@ class _Examination:
         from spillway.checks import cluster
 
         try:
-            kube = connect.cluster(self._config)
+            kube = connect.cluster(self._config.kubernetes)
             yield from cluster.permissions(kube, self._config)
             seen = read_cluster(kube)
         except click.ClickException as error:

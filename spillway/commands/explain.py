@@ -23,14 +23,15 @@ SHOWN_NODES = 20
 def command(name: str | None, url: str | None, path: Path | None, last: int, as_json: bool) -> None:
     """Say why a pool was chosen over the others, and why a node is still there.
 
-    NAME is a node, a pool or a headroom entry; write node/NAME or pool/NAME if it could be either.
+    NAME is a node, a pool, a MIG or a headroom entry; write node/NAME or pool/NAME if it could be either.
     Without it, shows the latest scale-up and why each elastic node stays.
 
     Exits with 1 if nothing has that name, and 3 if Spillway does not answer.
     """
     url = remote.locate(url, path)
     status = remote.fetch(url, "status", report.Status)
-    kind, _, name = (name or "").rpartition("/")
+    homes = {group.id: f"pool/{pool.name}" for pool in status.pools for group in pool.groups}
+    kind, _, name = homes.get(name or "", name or "").rpartition("/")
     pools = [pool for pool in status.pools if pool.name == name and kind != "node"]
     standbys = [each for each in status.standbys if name in ("", each.name) and kind != "node"]
     if name and not pools and not standbys:

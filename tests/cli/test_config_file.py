@@ -166,6 +166,45 @@ def test_any_slip_gives_a_configuration_or_a_fault(edits):
         assert text.parse(source.encode()).pools
 
 
+ODD = [
+    "",
+    "[]",
+    "{}",
+    "[[a]]",
+    "{a: [b]}",
+    "-1",
+    "9" * 400,
+    "1e999",
+    "nan",
+    "٣",
+    "../..",
+    "~x/",
+    '"\\0"',
+    "'['",
+]
+
+
+def places(schema, node):
+    """A file in flow style for every key that the schema knows, with `@` as that key's value."""
+    node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+    yield "@"
+    for key, inner in node.get("properties", {}).items():
+        yield from (f"{{{key}: {place}}}" for place in places(schema, inner))
+    for inner in node.get("anyOf", ()):
+        yield from places(schema, inner)
+    if "items" in node:
+        yield from (f"[{place}]" for place in places(schema, node["items"]))
+    if isinstance(inner := node.get("additionalProperties"), dict):
+        yield from (f"{{a: {place}}}" for place in places(schema, inner))
+
+
+def test_no_value_under_any_key_gives_a_traceback():
+    schema = json.loads(SCHEMA.read_text())
+    for place in set(places(schema, schema)):
+        for value in ODD:
+            assert all(fault.line == 1 for fault in faults(place.replace("@", value))), (place, value)
+
+
 def test_paths_start_from_the_folder_of_the_link_not_of_its_target(tmp_path):
     (tmp_path / "etc/..v1").mkdir(parents=True)
     (tmp_path / "etc/..v1/s.yaml").write_text(GOOD + "expander: {tls: {cert: tls.crt, key: /keys/tls.key}}")

@@ -79,7 +79,7 @@ def test_nodes_flags_keep_their_bounds(spillway):
         (["1:9:web"], "does not name a MIG"),
         (["1:9:us-central1-a/web"], "--project"),
         ([f"1:9:{URL.format(project, project)}" for project in "pq"], "p and q"),
-        ([f"1:9:{URL.format('p', 'a')}"] * 2, "keep one"),
+        ([f"1:9:{URL.format('p', 'a')}"] * 2, "already listed"),
     ],
 )
 def test_nodes_flags_that_cannot_be_converted_are_refused(spillway, flags, cause):

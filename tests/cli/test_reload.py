@@ -57,3 +57,10 @@ def test_another_projects_pools_are_never_applied_to_this_one(install, reloader)
     install.write(project="other", limits={"nodes": 5})
     assert settle(reloader) == []
     assert "changing project needs a restart" in reloader.notices()[0].message
+
+
+def test_nodes_stay_held_while_the_autoscaler_may_have_its_old_flags(install, reloader):
+    install.write(features={"hold_and_release": False, "replace": False})
+    (config,) = settle(reloader)
+    assert (config.features.hold_and_release, config.features.replace) == (True, False)
+    assert "spillway flags" in reloader.notices()[0].message

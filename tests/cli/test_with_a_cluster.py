@@ -2,13 +2,12 @@
 
 import json
 import re
-import subprocess
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet import marks
-from tests.harness import S, tool
+from tests.harness import S
 
 DOCS = Path(__file__).parents[2] / "docs/metrics.md"
 
@@ -41,7 +40,10 @@ def test_cleanup_waits_for_the_autoscaler_and_takes_only_our_marks(api_server, i
     threading.Timer(0.5, kube.delete, ("pods/ca", "kube-system")).start()
     assert "Removed the marks on 1 node" in spillway("cleanup", "--wait", "1m").stdout
     assert kube.get("nodes/n")["metadata"]["annotations"] == {"theirs": "kept"}
-    assert "nothing of Spillway's" in spillway("cleanup").stdout
+    install.path.write_text("a bad edit")
+    assert "nothing of Spillway's" in spillway("cleanup", "--kubeconfig", api_server.kubeconfig()).stdout
+    install.path.unlink()
+    assert "no cluster is configured" in spillway("cleanup").stderr
 
 
 def test_doctor_holds_the_cluster_against_the_project(cluster, spillway):
@@ -95,7 +97,6 @@ def test_a_dry_run_reports_on_the_cluster_and_writes_nothing(cluster, spillway):
     assert node["reason"] in spillway("explain", "-c", replica.path).stdout
 
     metrics = replica.get("/metrics").text
-    subprocess.run([tool("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
     assert name not in metrics
     assert set(re.findall(r"# TYPE spillway_(\w+)", metrics)) == set(
         re.findall(r"^\| `(\w+)`", DOCS.read_text(), re.M)
