@@ -172,7 +172,7 @@ class DryRun(Kube):
 
 def connect(settings: Kubernetes) -> Kube | None:
     """The configured kubeconfig's cluster, else the pod's own, else None. Makes no request."""
-    configuration = client.Configuration(retries=False)
+    configuration = client.Configuration(retries=False, connection_pool_maxsize=16)
     try:
         if settings.kubeconfig:
             path = str(settings.kubeconfig)

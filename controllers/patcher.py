@@ -16,7 +16,7 @@ from fleet.plan import Notice
 
 log = logging.getLogger(__name__)
 
-PER_ROUND = 50
+PER_ROUND = 100
 REMEMBER = 600.0
 RETRY_REFUSED, RETRY_FAILED = 60.0, 5.0
 

@@ -1,0 +1,167 @@
+import contextlib
+import json
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from controllers.objects import read_budget, read_node, read_pod, read_workload
+from fleet import marks
+from fleet.cluster import Owner
+from fleet.constraints import ZONE_LABEL, PodTerm, Spread, matches, selector
+from fleet.fit import suits
+
+SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def container(cpu, name="main", **fields):
+    return {"name": name, "resources": {"requests": {"cpu": cpu}}} | fields
+
+
+def pod(owner="ReplicaSet", annotations=None, status=None, **spec):
+    metadata = {"name": "p", "namespace": "shop", "labels": {"app": "web"}, "annotations": annotations or {}}
+    metadata["ownerReferences"] = [{"kind": owner, "name": "web", "controller": True}]
+    body = {"metadata": metadata, "spec": {"containers": [container("500m")]} | spec, "status": status or {}}
+    return read_pod(json.dumps(body).encode())
+
+
+def granted(cpu, **fields):
+    return {"containerStatuses": [container(cpu, allocatedResources={"cpu": cpu})]} | fields
+
+
+def node_affinity(*terms):
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+
+
+def test_replicas_share_one_shape_whatever_their_node_token_and_progress():
+    first = pod(volumes=[{"name": "kube-api-access-a", "projected": {}}])
+    second = pod(
+        volumes=[{"name": "kube-api-access-b", "projected": {}}], nodeName="n", status=granted("0.5")
+    )
+    assert first.shape is second.shape
+    assert first.shape.owner == Owner("ReplicaSet", "web")
+    assert pod(priority=1).shape is not first.shape
+
+
+def test_a_daemon_sets_pods_share_one_shape_once_they_are_bound():
+    def pinned(name, **spec):
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
+        return pod("DaemonSet", affinity=node_affinity(term), **spec).shape
+
+    assert pinned("a", nodeName="a") is pinned("b", nodeName="b")
+    assert [suits(pinned("a"), {}, (), name) for name in "ab"] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("status", "cpu"),
+    [
+        (granted("200m"), 500),
+        (granted("800m"), 800),
+        (granted("200m", resize="Infeasible"), 200),
+        (granted("200m", conditions=[{"type": "PodResizePending", "reason": "Infeasible"}]), 200),
+        (granted("200m", conditions=[{"type": "PodResizePending", "reason": "Deferred"}]), 500),
+    ],
+)
+def test_a_resize_in_place_counts_as_the_scheduler_counts_it(status, cpu):
+    assert pod(status=status).shape.requests.cpu == cpu
+
+
+def test_sidecars_init_containers_and_overhead_are_counted():
+    init = [container("100m", "mesh", restartPolicy="Always"), container("2", "migrate")]
+    assert pod(initContainers=init, overhead={"cpu": "50m"}).shape.requests.cpu == 2150
+
+
+@pytest.mark.parametrize(
+    ("volume", "safe", "local"),
+    [
+        ({"emptyDir": {}}, "", True),
+        ({"hostPath": {"path": "/"}}, "other", True),
+        ({"emptyDir": {}}, "other,v", False),
+        ({"emptyDir": {"medium": "Memory"}}, "", False),
+        ({"persistentVolumeClaim": {"claimName": "c"}}, "", False),
+    ],
+)
+def test_local_storage_is_what_the_autoscaler_calls_so(volume, safe, local):
+    shape = pod(annotations={f"{SAFE}-local-volumes": safe}, volumes=[{"name": "v"} | volume]).shape
+    assert (shape.local_storage, shape.claims) == (local, "persistentVolumeClaim" in volume)
+
+
+def test_the_node_selector_binds_every_affinity_term_and_an_empty_term_matches_nothing():
+    terms = [{"matchExpressions": [{"key": "disk", "operator": "Exists"}]}, {}]
+    shape = pod(nodeSelector={"team": "a"}, affinity=node_affinity(*terms)).shape
+    nodes = [{"team": "a", "disk": "ssd"}, {"team": "a"}, {"disk": "ssd"}]
+    assert [suits(shape, labels, ()) for labels in nodes] == [True, False, False]
+
+
+def test_pod_affinity_and_spread_keep_their_scope():
+    term = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": ZONE_LABEL}
+    spread = {"labelSelector": {}, "matchLabelKeys": ["app", "absent"], "topologyKey": ZONE_LABEL}
+    shape = pod(
+        affinity={"podAntiAffinity": {REQUIRED: [term, term | {"namespaceSelector": {}}]}},
+        topologySpreadConstraints=[spread | {"maxSkew": 2, "whenUnsatisfiable": "ScheduleAnyway"}],
+    ).shape
+    local = PodTerm(selector({"app": "db"}), ("shop",), ZONE_LABEL, anti=True, required=True)
+    assert shape.pod_terms == (local, local._replace(namespaces=None))
+    assert shape.spreads == (Spread(selector({"app": "web"}), ZONE_LABEL, 2, required=False),)
+
+
+@pytest.mark.parametrize(
+    ("cost", "ours", "expected"),
+    [
+        (None, None, (None, False)),
+        ("-5", "-5", (-5, False)),
+        ("-5", None, (None, True)),
+        ("3", "-5", (None, True)),
+    ],
+)
+def test_a_deletion_cost_is_ours_only_while_it_equals_our_note_of_it(cost, ours, expected):
+    notes = {marks.DELETION_COST: cost, marks.OUR_DELETION_COST: ours}
+    read = pod(annotations={key: value for key, value in notes.items() if value})
+    assert (read.cost, read.foreign_cost) == expected
+
+
+def test_a_template_gets_the_defaults_that_its_pods_will():
+    main = {"resources": {"limits": {"cpu": "2"}}, "ports": [{"containerPort": 53, "protocol": "UDP"}]}
+    template = {"spec": {"hostNetwork": True, "containers": [main]}}
+    body = {
+        "metadata": {"name": "dns"},
+        "spec": {"template": template},
+        "status": {"desiredNumberScheduled": 7},
+    }
+    workload = read_workload("DaemonSet", json.dumps(body).encode())
+    assert (workload.shape.requests.cpu, workload.shape.host_ports) == (2000, (("UDP", 53),))
+    assert workload.replicas == 7
+
+
+@pytest.mark.parametrize(("spec", "covers"), [({}, False), ({"selector": {}}, True)])
+def test_a_budget_with_no_selector_covers_nothing_and_an_empty_one_everything(spec, covers):
+    budget = read_budget(json.dumps({"metadata": {"name": "b"}, "spec": spec}).encode())
+    assert matches(budget.selector, {"app": "web"}) == covers
+
+
+_KEYS = st.sampled_from(
+    [
+        "metadata",
+        "spec",
+        "status",
+        "containers",
+        "resources",
+        "requests",
+        "allocatable",
+        "cpu",
+        "name",
+        "labels",
+    ]
+)
+_JSON = st.recursive(
+    st.none() | st.integers() | st.text("019.emMi-", max_size=6),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3),
+)
+
+
+@given(_JSON, st.sampled_from([read_pod, read_node, read_budget]))
+def test_any_json_is_read_or_refused_as_the_mirror_expects(body, read):
+    with contextlib.suppress(ValueError, msgspec.DecodeError):
+        assert isinstance(read(json.dumps(body).encode()).name, str)
