@@ -1,4 +1,4 @@
-"""No test here opens a socket to anything but its own server: refusals are shown by raising audit events."""
+"""No test here opens a socket to anything but its own server. Other hosts appear only in audit events."""
 
 import socket
 import subprocess
@@ -37,3 +37,12 @@ def test_python_children_inherit_the_guard(tmp_path):
     event = "import sys; sys.audit('socket.connect', None, ('192.0.2.1', 443))"
     child = subprocess.run([sys.executable, "-c", event], cwd=tmp_path, capture_output=True, text=True)
     assert "PermissionError: the sandbox talks to loopback only" in child.stderr
+
+
+def test_real_sockets_pass_through_the_guard(monkeypatch):
+    """With loopback made to look foreign, even the test's own server is out of reach."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as client:
+        monkeypatch.setattr("ipaddress.IPv4Address.is_loopback", False)
+        with pytest.raises(PermissionError, match="loopback only"):
+            client.connect(server.getsockname())
+    assert guard.refused.pop() == "127.0.0.1"
