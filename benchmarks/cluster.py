@@ -1,8 +1,8 @@
 """Run the real `spillway serve` against a large invented cluster, and time it while it lists and plans.
 
 The API server is synthetic and Compute Engine is the emulator; both run in one other process. Nodes come 50
-to a MIG with 30 pods each, and 60% of them are elastic. A client calls NodeGroupForNode 200 times a second, and
-/metrics is scraped every 3 s. The baseline is the same server with no cluster. Memory is read from Linux.
+to a MIG with 30 pods each, and 60% of them are elastic. A client calls NodeGroupForNode 200 times a second,
+and /metrics is scraped every 3 s. The baseline is the same server with no cluster. It needs Linux.
 
     uv run python -m benchmarks.cluster [--nodes 500 5000] [--churn SECONDS]
 """

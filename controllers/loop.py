@@ -181,6 +181,8 @@ def _favour_the_event_loop() -> None:
     """Keep gRPC replies prompt while other threads list and plan."""
     # One reply takes the interpreter lock several times, and by default waits 5 ms for it each time.
     sys.setswitchinterval(0.0005)
-    # A full collection stops every thread for as long as it takes to visit all that imports have built.
+    # A full collection stops every thread while it visits each object. Leave out what imports have built, and
+    # make it rare: a large pass would set off one every time, and leaves no cycles for it to find.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(10_000, 10, 100)
