@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fleet import fit, marks, quantity, schedules
-from fleet.cluster import Host, Owner, Shape, Workload
+from fleet.bounds import Allowance
+from fleet.cluster import Host, Node, Owner, Pod, Shape, Workload
 from fleet.config.capacity import Headroom
 from fleet.constraints import HOST_LABEL, PodTerm, Toleration, matches, selector
+from fleet.groups import Machine
 from fleet.growth import Growth
 from fleet.plan import Notice, Reserve
 from fleet.resources import GPU, Resources, total
@@ -18,6 +20,8 @@ from fleet.scene import Scene, Site
 
 NAMESPACE = "spillway-headroom"
 """Placeholders live apart, where no Service, disruption budget or quota of a user's can match them."""
+GIVE_WAY_AFTER = 180.0
+"""A pod that is still pending by then is not just waiting for a node to boot."""
 
 
 class Reserver:
@@ -26,14 +30,49 @@ class Reserver:
         self.notices: tuple[Notice, ...] = ()
         self._shapes: dict[str, tuple[object, Shape]] = {}
         self._growth: dict[str, tuple[object, Growth]] = {}
+        self._given_up = (-math.inf, "")
 
     def reserves(self, scene: Scene) -> tuple[Reserve, ...]:
         self.wake_at, self.notices = math.inf, ()
         if not scene.config.headroom:
             return ()
-        return tuple(reserve for entry in scene.config.headroom for reserve in self._reserves(entry, scene))
+        closed = [site for site in scene.sites.values() if not site.leaving and _restricts(site.host.node)]
+        reserves = (each for entry in scene.config.headroom for each in self._reserves(entry, scene, closed))
+        if pod := self._shut_out(scene):
+            self._given_up = (scene.now + GIVE_WAY_AFTER, pod.key)
+        # It outlasts the shortage, or the placeholders would race the pod for what they have just freed.
+        until, needy = self._given_up
+        if scene.now < until:
+            self.wake_at = min(self.wake_at, until)
+            reason = f"given up for now, as the limits left no room for a node for pod {needy}"
+            self.notices += (Notice("HeadroomGaveWay", "limits", f"Headroom is {reason}."),)
+            return tuple(each._replace(count=0, reason=reason) for each in reserves)
+        return tuple(reserves)
 
-    def _reserves(self, entry: Headroom, scene: Scene) -> Iterator[Reserve]:
+    def _shut_out(self, scene: Scene) -> Pod | None:
+        """A real pod that cannot take a placeholder's place, and that the limits keep from getting a node."""
+        if not (scene.cluster.pending and scene.config.limits.model_fields_set):
+            return None
+        oldest: dict[Shape, Pod] = {}
+        for pod in sorted(scene.cluster.pending, key=lambda pod: pod.created):
+            if pod.unschedulable and not (
+                pod.shape.placeholder or pod.shape.per_node or pod.shape.expendable
+            ):
+                oldest.setdefault(pod.shape, pod)
+        groups = list(scene.groups.values())
+        allowance = Allowance(scene.config, groups)
+        rooms = [
+            (group.machine, *allowance.room(group)) for group in groups if group.can_grow and group.machine
+        ]
+        for shape, pod in oldest.items():
+            homes = [(room, why) for machine, room, why in rooms if _takes(machine, shape)]
+            if not any(room for room, _ in homes) and any(why.startswith("limits.") for _, why in homes):
+                if scene.now >= pod.created + GIVE_WAY_AFTER:
+                    return pod
+                self.wake_at = min(self.wake_at, pod.created + GIVE_WAY_AFTER)
+        return None
+
+    def _reserves(self, entry: Headroom, scene: Scene, closed: list[Site]) -> Iterator[Reserve]:
         workload = _deployment(entry, scene)
         if entry.deployment and not workload:
             self._notice("HeadroomDeploymentMissing", entry, f"there is no Deployment {entry.deployment}")
@@ -54,7 +93,7 @@ class Reserver:
         if count and not _fits_somewhere(shape, scene):
             self._notice("HeadroomFitsNowhere", entry, f"no node or pool can take a pod of {_size(shape)}")
         reason = f"room for {count} of {_size(shape)}: {reason}"
-        if stranded := count and _stranded(shape, scene):
+        if stranded := count and _stranded(shape, closed):
             reason += f"; {stranded} more stand in for room on nodes that take no pods now"
         yield Reserve(entry.name, shape, count + stranded, reason)
 
@@ -186,29 +225,29 @@ def share_of(host: Host, requests: Resources) -> float:
     return max((requests[i] / usable[i] for i in range(3) if usable[i] > 0), default=0.0)
 
 
-def _stranded(shape: Shape, scene: Scene) -> int:
+def _restricts(node: Node) -> bool:
+    return node.cordoned or any(taint.effect != "PreferNoSchedule" for taint in node.taints)
+
+
+def _stranded(shape: Shape, sites: list[Site]) -> int:
     """Placeholders whose room no real pod can take, as their node has since been cordoned or tainted."""
     return sum(
-        pod.shape.placeholder
-        and pod.shape.requests == shape.requests
-        and shape.labels.items() <= pod.shape.labels.items()
-        for site in scene.sites.values()
-        if (node := site.host.node).taints or node.cordoned
-        if not site.leaving and (node.cordoned or not fit.suits(shape, node.labels, node.taints, node.name))
+        pod.shape.placeholder and shape.labels.items() <= pod.shape.labels.items()
+        for site in sites
+        if (node := site.host.node).cordoned or not fit.suits(shape, node.labels, node.taints, node.name)
         for pod in site.host.movable
     )
+
+
+def _takes(empty: Machine | Node, shape: Shape) -> bool:
+    name = empty.name if isinstance(empty, Node) else ""
+    return empty.allocatable.holds(shape.requests) and fit.suits(shape, empty.labels, empty.taints, name)
 
 
 def _fits_somewhere(shape: Shape, scene: Scene) -> bool:
     machines = (group.machine for group in scene.groups.values() if group.elastic and group.machine)
     nodes = (site.host.node for site in scene.sites.values())
-    return any(
-        each.allocatable.holds(shape.requests) and fit.suits(shape, each.labels, each.taints)
-        for each in machines
-    ) or any(
-        each.allocatable.holds(shape.requests) and fit.suits(shape, each.labels, each.taints, each.name)
-        for each in nodes
-    )
+    return any(_takes(each, shape) for each in machines) or any(_takes(each, shape) for each in nodes)
 
 
 def _size(shape: Shape) -> str:

@@ -168,3 +168,34 @@ def test_schedules_and_utilisation_rules_cost_the_room_they_keep_unused():
     assert [line.cost for line in lines] == pytest.approx([S.price * 1.5, 0, L.price / 4])
     assert lines[0].reason.endswith("holds 2 nodes until Thu 01 Jan 02:00")
     assert lines[1].reason.endswith("next orders 5 nodes on Thu 01 Jan 07:55")
+
+
+@pytest.mark.parametrize(("limit", "age", "count"), [(2, 200, 0), (2, 60, 2), (3, 200, 2)])
+def test_headroom_gives_way_to_a_pod_that_the_limits_shut_out(limit, age, count):
+    world = cluster(cpu=3, pods=2).pool("l", L)
+    world.settings["limits"] = {"nodes": limit}
+    spare = reserve(world).shape
+    world.node("s", spare)
+    world.node("s", spare)
+    world.cluster_fields["pending"] = (pod(shape(6), created=1000 - age, unschedulable=True),)
+    assert reserve(world, 1000).count == count
+
+
+@pytest.mark.parametrize(("arriving", "kept"), [(shape(1), True), (shape(500), False)])
+def test_growth_counts_pending_pods_that_some_pool_can_run(arriving, kept):
+    world, reserver = cluster(pods="80% of growth", **ONE_CORE), Reserver()
+    for minute in range(60):
+        world.cluster_fields["pending"] = (pod(arriving),) * (3 * minute)
+        (latest,) = reserver.reserves(world.scene(60 * minute))
+    assert bool(latest.count) is kept
+
+
+def test_headroom_that_gave_way_does_not_race_the_pod_for_the_freed_limit():
+    world, reserver = cluster(cpu=3, pods=1).pool("l", L), Reserver()
+    world.settings["limits"] = {"nodes": 1}
+    world.node("s", reserve(world).shape)
+    world.cluster_fields["pending"] = (pod(shape(6), unschedulable=True),)
+    assert reserver.reserves(world.scene(1000))[0].count == 0
+    world.hosts.clear()
+    assert reserver.reserves(world.scene(1030))[0].count == 0
+    assert reserver.reserves(world.scene(reserver.wake_at))[0].count == 1
