@@ -25,7 +25,7 @@ def _mig_link(cloud: Cloud, mig: Mig) -> str:
 def manager(cloud: Cloud, mig: Mig) -> Json:
     actions = Counter(vm.action.lower() for vm in mig.vms.values())
     template = link(cloud, mig.template)
-    view = _located(cloud, mig, "instanceGroupManagers", mig.name) | {
+    view: Json = _located(cloud, mig, "instanceGroupManagers", mig.name) | {
         "kind": "compute#instanceGroupManager",
         "baseInstanceName": mig.name,
         "instanceGroup": link(cloud, f"{scope_of(mig.location)}/instanceGroups/{mig.name}"),
