@@ -106,7 +106,7 @@ class Provider:
             elastic = {mig.id for pool in config.pools if pool.elastic for mig in pool.migs}
             before = list(self._state.ledgers.values())
             for ledger in before:
-                if ledger.id not in elastic:
+                if ledger.writes and ledger.id not in elastic:
                     self._writer.abandon(ledger, "it is no longer in an elastic pool")
             newly = elastic - {ledger.id for ledger in before if ledger.pool.elastic}
             self._state.configure(config)
@@ -184,11 +184,11 @@ class Provider:
             ledger = self._writable(group_id, f"delete {len(targets)} from")
             named = {target: self._member(ledger, target) for target in targets}
             vms = {vm.name: vm for vm in named.values() if vm and not vm.leaving}
-            nodes = frozenset(
-                vm.name for target, vm in named.items() if vm and vm.running and not target.synthetic
-            )
+            real = {vm.name for target, vm in named.items() if vm and not target.synthetic}
+            nodes = frozenset(name for name in real & vms.keys() if not vms[name].failure)
+            counted = len(nodes & ledger.vms.keys())
             size = sum(group.target for group in self.groups() if group.pool == ledger.pool.name)
-            if nodes and size - len(nodes) < ledger.pool.min:
+            if counted and size - counted < ledger.pool.min:
                 why = f"pool {ledger.pool.name} has {size} and a min of {ledger.pool.min}"
                 raise self._refuse(group_id, f"cannot delete {describe(set(nodes))}: {why}")
             if vms:
@@ -202,12 +202,12 @@ class Provider:
         if home == ledger.id:
             return vm
         if home is None and vm.provider_id(self.config.project) == target.provider_id:
-            if any(name in w.vms for w in ledger.writes if w.kind != "create" and not w.failure):
+            if name in ledger.deleted:
                 return None
             # It may be gone, or only missing from a stale listing. Compute Engine skips a non-member.
             if ledger.info and name.startswith(ledger.info.base_name[:54]) and _is_name(name):
                 return vm
-        if home is None and (target.synthetic or ledger.gone):
+        if home is None and target.synthetic:
             return None
         raise self._refuse(ledger.id, f"does not hold {target.provider_id[:200]!r}")
 

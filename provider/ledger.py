@@ -69,6 +69,8 @@ class Ledger:
         self.confirmed_at = -math.inf
         """When the listing was last known to be current."""
         self.changed_at = -math.inf
+        self.disputed_at = math.inf
+        """Since when listings have been set aside, because the MIG's own size contradicts them."""
         self.error = ""
         """Why the last read failed."""
         self.behind: Literal["", "operations", "listing"] = ""
@@ -98,6 +100,18 @@ class Ledger:
         unseen = sum(name not in self.listed for name in ours)
         return max(0, self.info.target - (self.tally.target if self.tally else 0) - unseen)
 
+    @property
+    def deleted(self) -> set[str]:
+        """The VMs that we are deleting, or lately have."""
+        return {name for w in self.writes if w.kind != "create" and not w.failure for name in w.vms}
+
+    def surprises(self, vms: Iterable[Vm]) -> bool:
+        """Whether a listing adds or drops VMs in a way that our writes do not explain. It may be stale."""
+        counted = {vm.name for vm in vms if vm.counts} - self.deleted
+        expected = {name for name, vm in self.vms.items() if vm.counts}
+        awaited = {name for w in self.writes if w.kind == "create" for name in w.vms.keys() - w.seen.keys()}
+        return self.tally is not None and counted - awaited != expected - awaited
+
     def problem(self, now: float) -> str:
         if self.gone:
             return "the MIG does not exist; create it, or remove it from its pool"
@@ -116,16 +130,19 @@ class Ledger:
         if info.tally == self.tally and not self.gone:
             self.confirmed_at = max(self.confirmed_at, at)
 
-    def note_listing(self, vms: Iterable[Vm], at: float) -> None:
+    def note_listing(self, vms: Iterable[Vm], at: float, checked: bool = False) -> None:
+        """`checked` says that the summary has just been read from the MIG itself, and not from a list."""
         listed = {vm.name: vm for vm in vms}
         if listed != self.listed:
             self.changed_at = at
         self.listed, self.tally = listed, Tally.of(listed.values())
         self.listed_at = self.confirmed_at = at
-        self.gone, self.error = False, ""
+        self.gone, self.error, self.disputed_at = False, "", math.inf
+        current = checked and self.info is not None and self.info.target == self.tally.target
+        current = current and not any(listed[name].counts for name in self.deleted & listed.keys())
         for write in self.writes:
             if write.kind == "create":
-                self._follow(write, at)
+                self._follow(write, at, current)
 
     def note_gone(self, at: float) -> None:
         self.note_listing((), at)
@@ -134,14 +151,13 @@ class Ledger:
             if write.kind == "create" and not write.open and not write.failure:
                 write.vms.clear()
 
-    def _follow(self, order: Write, at: float) -> None:
+    def _follow(self, order: Write, at: float, current: bool) -> None:
         """Keep a stand-in for each VM we ordered, until its absence from a listing can be believed."""
-        agreed = self.info is not None and self.info.tally == self.tally
         for name, last in list(order.vms.items()):
             if name in self.listed:
                 order.vms[name] = self.listed[name]
                 order.seen.setdefault(name, at)
-            elif name in order.seen and (last.leaving or (agreed and self.info_at > order.seen[name])):
+            elif name in order.seen and (current or last.leaving):
                 del order.vms[name]
 
     def overlay(self) -> None:

@@ -14,7 +14,7 @@ from functools import partial
 from fleet.config import Config
 from fleet.config.pools import Pool
 from provider.catalogue import Catalogue
-from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Transient
+from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Tally, Transient
 from provider.ledger import SETTLE, Ledger
 from provider.state import Job, State
 
@@ -24,11 +24,15 @@ SURVEY_EVERY = 5.0
 SWEEP_EVERY = 3.0
 SWEEP_AGE = 9.0
 WATCH_EVERY = 1.0
+WATCH_FOR = 900.0
+"""By then the autoscaler has given up on a VM."""
 WATCH_RATE = 10.0
 """Listings a second, at most, over all MIGs with VMs on their way. They share a rate limit with writes."""
 READS_PER_LOCATION = 4
 """So that a zone that hangs cannot take up every thread."""
 LONGEST_RETRY = 8.0
+DISPUTE_LASTS = 45.0
+"""No listing is stale for this long, so one that still contradicts the MIG's size is believed."""
 
 
 class Poller:
@@ -88,7 +92,7 @@ class Poller:
         def start_listing(ledger: Ledger) -> bool:
             takeover = self._takeovers if ledger.behind == "listing" else None
             read = partial(self._list, ledger, now, takeover)
-            return start(("list", ledger.id), ledger.mig.location, WATCH_EVERY / 2, read)
+            return start(("list", ledger.id), ledger.mig.location, WATCH_EVERY, read)
 
         watched = {each for each in ledgers if _awaits_news(each)}
         for ledger in sorted(ledgers, key=lambda each: each.listed_at):
@@ -149,23 +153,27 @@ class Poller:
 
     def _list(self, ledger: Ledger, at: float, takeover: int | None) -> None:
         try:
-            if takeover is not None or at - ledger.info_at > 3 * SURVEY_EVERY or ledger.info is None:
-                info = self._gce.mig(ledger.mig)
-                with self._state.lock:
-                    ledger.note_summary(info, at)
             vms = self._gce.vms(ledger.mig)
+            with self._state.lock:
+                surprising = ledger.surprises(vms)
+                unsurveyed = ledger.info is None or at - ledger.info_at > 3 * SURVEY_EVERY
+            info = self._gce.mig(ledger.mig) if surprising or unsurveyed or takeover is not None else None
         except NotFound:
-            vms = None
+            vms, info = None, None
         except GceError as error:
             ledger.error = str(error)
             raise
         with self._state.lock:
+            self.last_read = max(self.last_read, at)
+            agreed = info is None or info.target == Tally.of(vms or ()).target
+            if info:
+                ledger.note_summary(info, self._state.clock())
             if vms is None:
                 ledger.note_gone(at)
+            elif agreed or not surprising or at - ledger.disputed_at > DISPUTE_LASTS:
+                ledger.note_listing(vms, at, checked=info is not None)
             else:
-                ledger.note_listing(vms, at)
-            self.last_read = max(self.last_read, at)
-            agreed = ledger.info is None or (ledger.tally and ledger.tally.target == ledger.info.target)
+                ledger.disputed_at = min(ledger.disputed_at, at)
             if takeover == self._takeovers and agreed:
                 ledger.behind = ""
             self._state.update(ledger)
@@ -215,8 +223,8 @@ def _recipe(config: Config, pool: Pool, info: MigInfo) -> object:
 def _is_outdated(ledger: Ledger, now: float) -> bool:
     if ledger.behind == "listing" or ledger.info_at == -math.inf:
         return True
-    if ledger.info is None:
-        return False
+    if ledger.info is None or ledger.disputed_at <= now:
+        return ledger.info is not None
     if ledger.tally is None or ledger.gone:
         return True
     # The longer a disagreement has lasted, the less likely another listing is to settle it.
@@ -235,4 +243,4 @@ def _awaits_news(ledger: Ledger) -> bool:
 
 def _watch_interval(ledger: Ledger, watched: int, now: float) -> float:
     news = max([ledger.changed_at, *(write.accepted_at for write in ledger.writes)])
-    return max(WATCH_EVERY if now - news < SETTLE else 2 * SURVEY_EVERY, watched / WATCH_RATE)
+    return max(WATCH_EVERY if now - news < WATCH_FOR else 2 * SURVEY_EVERY, watched / WATCH_RATE)

@@ -25,6 +25,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["CloudProvider"]
 CATCH_UP_WAIT = 3.0
 """Well inside the autoscaler's deadline of five seconds."""
 SYNTHETIC = "k8s.io/cluster-autoscaler/fake-node-reason"
+_IMAGINED = "template-node-for-"
 _TYPE_LABEL = "node.kubernetes.io/instance-type"
 _OUT_OF_RESOURCES, _OTHER = 1, 99
 _EMPTY = b""
@@ -100,7 +101,8 @@ class Service:
             pool = provider.config.pool_selecting(node.labels)
             if pool is None or (group_id := selector_id(pool)) not in view.reports:
                 return _EMPTY
-            self._selected[key or node.name] = pool.name
+            if not node.name.startswith(_IMAGINED):
+                self._selected[key or node.name] = pool.name
         elif SYNTHETIC in annotations:
             self._unregistered.add(key)
             return self._membership(view, group_id, keep=False)

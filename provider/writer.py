@@ -48,6 +48,8 @@ class Writer:
         for write in list(ledger.writes):
             if write.open:
                 self._end(ledger, write, Failure("ABANDONED", why))
+        ledger.writes.clear()
+        self._state.update(ledger)
 
     @staticmethod
     def _is_shown(ledger: Ledger, write: Write) -> bool:
@@ -89,7 +91,7 @@ class Writer:
     def _call(self, ledger: Ledger, write: Write) -> Operation:
         if write.operation:
             return self._gce.operation(ledger.mig, write.operation)
-        if write.kind == "withdraw" and not write.in_doubt:
+        if write.kind == "withdraw":
             self._spare_started(ledger, write)
         with self._state.lock:
             vms = list(write.vms.values()) if write.open else []
@@ -149,7 +151,7 @@ class Writer:
             settled = now >= write.ended_at + (FAILED_SHOWN if shown else SETTLE)
         elif write.kind == "create":
             settled = ledger.listed_at >= write.ended_at + SETTLE
-            if settled and write.vms.keys() - write.seen.keys() - _deleted(ledger):
+            if settled and write.vms.keys() - write.seen.keys() - ledger.deleted:
                 write.vms = {name: vm for name, vm in write.vms.items() if name not in write.seen}
                 self._end(ledger, write, Failure("NEVER_LISTED", "it was accepted, but never appeared"))
                 return
@@ -182,10 +184,6 @@ def _patience(write: Write) -> float:
 def _renew(write: Write, why: str) -> None:
     """Send a deletion again. The old request id would only bring back the old operation."""
     write.request_id, write.operation, write.ended_at, write.delay = str(uuid.uuid4()), "", math.inf, why
-
-
-def _deleted(ledger: Ledger) -> set[str]:
-    return {name for w in ledger.writes if w.kind != "create" and not w.failure for name in w.vms}
 
 
 def _forget_failed_orders(ledger: Ledger, deletion: Write) -> None:
