@@ -1,6 +1,6 @@
 """Read RPCs beside a gRPC server that does nothing, and what polling costs. Compute Engine is emulated.
 
-    python -m benchmarks.rpc
+    uv run python -m benchmarks.rpc
 
 Each server has a process of its own. One client calls them in turn, one call at a time, as the autoscaler
 does, and leaves replies undecoded. The idle server sends empty replies, so large ones count against us.

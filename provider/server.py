@@ -36,7 +36,7 @@ async def serving(
         # With gRPC's default, a second Spillway would quietly share the port.
         options=[("grpc.max_receive_message_length", MAX_REQUEST_BYTES), ("grpc.so_reuseport", 0)],
     )
-    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     port = _bind(server, settings)

@@ -96,8 +96,8 @@ class Service:
         provider, view, node = self._provider, self._current(), request.node
         self._asked = True
         key, annotations = node.providerID, node.annotations
-        group_id = view.homes.get(key)
-        if group_id is None:
+        group_id = view.homes.get(key, "")
+        if not group_id:
             pool = provider.config.pool_selecting(node.labels)
             if pool is None or (group_id := selector_id(pool)) not in view.reports:
                 return _EMPTY

@@ -56,7 +56,9 @@ class Writer:
         """Whether a listing has proved the write, whatever became of its replies."""
         if write.kind == "create":
             return write.vms.keys() <= write.seen.keys()
-        return ledger.gone or all(name in ledger.listed and ledger.listed[name].leaving for name in write.vms)
+        if ledger.gone:
+            return ledger.listed_at > write.accepted_at
+        return all(name in ledger.listed and ledger.listed[name].leaving for name in write.vms)
 
     def _obstacle(self, ledger: Ledger, write: Write, now: float) -> str:
         pool, members = ledger.pool, self._state.pool_of(ledger)
@@ -68,10 +70,9 @@ class Writer:
         if any(w.open and w.kind == "create" and w.vms.keys() & write.vms.keys() for w in ledger.writes):
             return "its VMs are still being ordered"
         if write.nodes and pool.min:
-            if (
-                sum(len(each.at_least()) for each in members) - len(ledger.at_least() & write.nodes)
-                < pool.min
-            ):
+            left = sum(len(each.at_least() - write.nodes) for each in members)
+            # A node that the listing lacks may have replaced one that it still shows.
+            if left - len(write.nodes - ledger.listed.keys()) < pool.min:
                 return f"it would take pool {pool.name} below its min of {pool.min}"
             return self._state.doubt(members)
         return ""
