@@ -132,17 +132,7 @@ def pools(name: str, overrides: Sequence[str] = ()) -> estate.Estate:
 def baseline(policy: str, simulation: Simulation, whole_grid: bool = True) -> Outcome:
     """A baseline's result, less its leases. It is kept on disk for as long as the model and inputs stay."""
     model = Path(sandbox.simulator.__file__).parent
-    parts = (
-        "autoscaler",
-        "baselines",
-        "engine",
-        "flags",
-        "scale_down",
-        "scheduler",
-        "upstream",
-        "workloads",
-        "world",
-    )
+    parts = "autoscaler baselines beat engine flags scale_down scheduler upstream workloads world".split()  # noqa: SIM905
     site = simulation.estate
     bounds = [(pool.min, pool.max) for pool in site.config.pools]
     inputs = (

@@ -1,61 +1,52 @@
-"""The cluster-autoscaler's main loop and scale-up.
-
-The real loop runs every scan interval. This one keeps the same beat, but skips the loops that would find
-nothing new, which is what makes days of cluster time take seconds.
-"""
+"""The cluster-autoscaler's main loop and scale-up."""
 
 import math
 from collections.abc import Sequence
 
 from fleet.groups import Group
+from sandbox.simulator.beat import SLACK, Beat
 from sandbox.simulator.policy import Option, Policy
 from sandbox.simulator.scale_down import ScaleDown, Trial
 from sandbox.simulator.world import Family, SimNode, SimPod, World
 
 YOUNG, YOUNG_WITH_GPU = 2.0, 30.0
 """It waits for more pods while the oldest pending pod, or the oldest with a GPU, is younger than this."""
-LOOP_TIME = 0.07
-"""The interval starts when a loop ends, so loops drift against the round times that traces favour."""
 
 
 class Autoscaler:
     def __init__(self, world: World, policy: Policy) -> None:
         self.world = world
         self.flags = policy.flags
-        self.period = self.flags.scan_interval + LOOP_TIME
-        self.origin = world.now
-        self.beat = 0
-        self.due: set[int] = set()
+        self.beat = Beat(world, self.flags.scan_interval, self._loop)
         self.cursor = 0
+        self.newest_pending = 0
         self.groups = {group.id: group for group in world.estate.groups}
         self.backend = policy.start(world, self.rouse)
-        self.scale_down = ScaleDown(world, self.flags, self.backend, self.wake, self.period)
+        self.scale_down = ScaleDown(world, self.flags, self.backend, self.beat)
 
     def rouse(self) -> None:
         self.world.loosened = True
-        self.wake(self.world.now)
+        self.beat.wake(self.world.now)
 
     def notice(self) -> None:
         world = self.world
         if world.pending or world.loosened or self.scale_down.unneeded:
-            self.wake(world.now)
+            self.beat.wake(world.now)
+        if world.pending and (newest := next(reversed(world.pending)).serial) > self.newest_pending:
+            self.newest_pending = newest
+            self._hurry()
         self.backend.notice()
 
-    def wake(self, at: float) -> None:
-        """Make sure of the first loop at or after a moment."""
-        beat = max(math.ceil((at - self.origin) / self.period - 1e-6), self.beat + 1)
-        if beat not in self.due:
-            self.due.add(beat)
-            self.world.at(max(self.origin + beat * self.period, self.world.now), lambda: self._loop(beat))
+    def _hurry(self) -> None:
+        if self.flags.frequent_loops_enabled:
+            self.beat.hurry()
 
-    def _loop(self, beat: int) -> None:
-        self.due.remove(beat)
-        self.beat = beat
+    def _loop(self) -> None:
         world = self.world
         trial = Trial()
         stranded = self._stranded(trial) if world.pending or world.draining else []
         hold_until = self._gathering_until(stranded)
-        gathering = hold_until > world.now
+        gathering = hold_until > world.now + SLACK
         option = None if gathering or not stranded else self._best_option(stranded)
         if option is None:
             self.scale_down.review(trial)
@@ -64,8 +55,11 @@ class Autoscaler:
             self._buy(option.group, option.nodes)
             return
         if gathering:
-            self.wake(hold_until)
+            self.beat.wake(hold_until)
+        draining = len(world.draining)
         self.scale_down.act(paused=gathering)
+        if len(world.draining) > draining:
+            self._hurry()
         if self.flags.enforce_node_group_min_size:
             for group, (least, _) in list(self.backend.sizes().items()):
                 if (missing := least - len(world.members[group])) > 0:
@@ -74,7 +68,8 @@ class Autoscaler:
     def _buy(self, group: Group, count: int) -> None:
         self.world.buy(group, count)
         self.scale_down.grew(group)
-        self.wake(self.world.now)
+        self.beat.wake(self.world.now)
+        self._hurry()
 
     def _stranded(self, trial: Trial) -> list[SimPod]:
         """Pending pods and those about to be evicted, less those that present and upcoming nodes absorb."""
@@ -92,10 +87,10 @@ class Autoscaler:
                 trial.place(pod, node)
                 continue
             stuck.add(family)
-            if (ripe := pod.created + self.flags.new_pod_scale_up_delay) <= world.now:
+            if (ripe := pod.created + self.flags.new_pod_scale_up_delay) <= world.now + SLACK:
                 stranded.append(pod)
             else:
-                self.wake(ripe)
+                self.beat.wake(ripe)
         return stranded
 
     def _next_fit(self, family: Family, nodes: Sequence[SimNode]) -> SimNode | None:
@@ -110,13 +105,11 @@ class Autoscaler:
     def _gathering_until(self, pods: Sequence[SimPod]) -> float:
         if not pods:
             return -math.inf
-        oldest = min(pod.created for pod in pods)
-        oldest_with_gpu = min((pod.created for pod in pods if pod.family.gpu), default=-math.inf)
         # Creation timestamps are cut to whole seconds.
-        return max(
-            oldest // 1 + YOUNG,
-            oldest_with_gpu // 1 + YOUNG_WITH_GPU if oldest_with_gpu > -math.inf else oldest,
-        )
+        waits = [math.floor(min(pod.created for pod in pods)) + YOUNG]
+        if with_gpu := [pod.created for pod in pods if pod.family.gpu]:
+            waits.append(math.floor(min(with_gpu)) + YOUNG_WITH_GPU)
+        return max(waits)
 
     def _best_option(self, pods: Sequence[SimPod]) -> Option | None:
         alike: dict[Family, list[SimPod]] = {}

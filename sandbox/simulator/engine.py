@@ -105,7 +105,7 @@ class Simulation:
         return _cost(world.bill()) - self.floor_by_time[index][1]
 
     def _outcome(self, world: World, policy: Policy) -> Outcome:
-        left = [pod for family in world.families if not family.placeholder for pod in family.pods]
+        left = [pod for family in world.families for pod in family.pods]
         waits = sorted(
             world.waits + [pod.waited + (0 if pod.node else world.now - pod.created) for pod in left]
         )

@@ -70,10 +70,18 @@ class Estate:
     def fixed_room(self) -> Resources:
         return total([g.machine.allocatable.times(g.target) for g in self.groups if g.machine])
 
+    @cached_property
+    def _accepted(self) -> dict[object, frozenset[str]]:
+        return {}
+
     def groups_for(self, shape: Shape) -> frozenset[str]:
-        return frozenset(
-            g.id for g in self.groups if g.machine and suits(shape, g.machine.labels, g.machine.taints)
-        )
+        """The groups whose labels and taints a pod accepts."""
+        demands = (shape.node_terms, shape.tolerations)
+        if demands not in self._accepted:
+            self._accepted[demands] = frozenset(
+                g.id for g in self.groups if g.machine and suits(shape, g.machine.labels, g.machine.taints)
+            )
+        return self._accepted[demands]
 
     def pools_for(self, shape: Shape) -> frozenset[str]:
         """The pools that have, or can buy, a node that would take this pod if it were empty."""

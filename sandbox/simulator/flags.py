@@ -1,4 +1,4 @@
-"""The cluster-autoscaler flags that the model understands, at their upstream defaults."""
+"""The cluster-autoscaler flags that the model understands, at their defaults in 1.36."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ class Flags(NamedTuple):
     """Each field is the flag of the same name. Durations are in seconds."""
 
     scan_interval: float = 10.0
+    frequent_loops_enabled: bool = True
     scale_down_unneeded_time: float = 600.0
     scale_down_delay_after_add: float = 600.0
     scale_down_delay_type_local: bool = False

@@ -195,9 +195,11 @@ class View:
             if family.pods or family.name not in shapes:
                 replicas[family.name] = replicas.get(family.name, 0) + len(family.pods)
                 shapes[family.name] = family.shape
-        return tuple(
-            [Workload(shape.namespace, name, shape, replicas[name]) for name, shape in shapes.items()]
-        )
+        listed = []
+        for owner, shape in shapes.items():
+            namespace, _, name = owner.rpartition("/")
+            listed.append(Workload(namespace or shape.namespace, name, shape, replicas[owner]))
+        return tuple(listed)
 
 
 def _pod(pod: SimPod) -> Pod:

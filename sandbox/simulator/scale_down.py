@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 
 from fleet.groups import Group
+from sandbox.simulator.beat import SLACK, Beat
 from sandbox.simulator.flags import Flags
 from sandbox.simulator.policy import Backend
 from sandbox.simulator.world import SimNode, SimPod, World
@@ -28,15 +28,12 @@ class Trial:
 
 
 class ScaleDown:
-    def __init__(
-        self, world: World, flags: Flags, backend: Backend, wake: Callable[[float], None], period: float
-    ) -> None:
+    def __init__(self, world: World, flags: Flags, backend: Backend, beat: Beat) -> None:
         self.world = world
         self.flags = flags
         self.backend = backend
-        self.wake = wake
-        self.period = period
-        self.recheck = max(1, math.ceil(flags.unremovable_node_recheck_timeout / period)) * period
+        self.beat = beat
+        self.recheck = max(1, math.ceil(flags.unremovable_node_recheck_timeout / beat.period)) * beat.period
         self.unneeded: dict[SimNode, float] = {}
         """Since when each node has been removable without a break."""
         self.refused: dict[SimNode, float] = {}
@@ -106,12 +103,13 @@ class ScaleDown:
         return candidates
 
     def _recheck_due(self, refused: float) -> bool:
-        now = self.world.now
-        due = refused + self.recheck * max(1, math.ceil((now - refused - self.period / 2) / self.recheck))
-        if due - now < self.period / 2:
+        """Whether this is the first loop after one of the node's recheck times."""
+        now = self.world.now + SLACK
+        rechecks, since = divmod(now - refused, self.recheck)
+        if rechecks and since < self.beat.period:
             return True
         self.rechecks_due = True
-        self.wake(due - self.period / 2)
+        self.beat.wake(refused + (rechecks + 1) * self.recheck)
         return False
 
     def _scope(self, group: str) -> str:
@@ -124,7 +122,7 @@ class ScaleDown:
         until = self.grown.get(self._scope(group), -math.inf) + self.flags.scale_down_delay_after_add
         if until > self.world.now:
             self.rechecks_due = True
-            self.wake(until)
+            self.beat.wake(until)
         return until <= self.world.now
 
     def _remove_ripe(self) -> None:
@@ -133,8 +131,8 @@ class ScaleDown:
         leaving = Counter(node.group_id for node in world.draining)
         for node, since in list(self.unneeded.items()):
             group = node.group_id
-            if (ripe := since + flags.scale_down_unneeded_time + 1e-3) > world.now:
-                self.wake(ripe)
+            if (ripe := since + flags.scale_down_unneeded_time + 10 * SLACK) > world.now + SLACK:
+                self.beat.wake(ripe)
             elif (
                 self._cooled(group, local=False)
                 and len(world.members[group]) - leaving[group] > sizes[group][0]

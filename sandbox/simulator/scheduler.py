@@ -92,11 +92,10 @@ class Scheduler:
 
     def _preempt(self, pod: SimPod, nodes: Sequence[SimNode]) -> bool:
         standing: dict[SimNode, list[SimPod]] = {}
-        for family in self.world.families:
-            if family.placeholder:
-                for other in family.pods:
-                    if other.node and other.node in nodes:
-                        standing.setdefault(other.node, []).append(other)
+        for family in self.world.placeholders:
+            for other in family.pods:
+                if other.node and other.node in nodes:
+                    standing.setdefault(other.node, []).append(other)
         options = [
             (node, victims) for node, others in standing.items() if (victims := _victims(pod, node, others))
         ]

@@ -51,7 +51,7 @@ class Upstream:
     expander: str = "least-waste"
     packing: bool = False
     only: tuple[str, ...] = ()
-    """Use just these pools, and let them grow without limit."""
+    """Use just these pools, in this order of preference, and let them grow without limit."""
     placeholders: int = 0
     placeholder: Resources = Resources()  # noqa: RUF009
     """The requests of each of that many low-priority pods, kept for the whole run."""
@@ -90,6 +90,7 @@ class InTree:
     def __init__(self, world: World, policy: Upstream) -> None:
         self.world = world
         self.score = EXPANDERS[policy.expander]
+        self.only = policy.only
         self._sizes = {}
         for pool in world.estate.config.pools:
             if pool.elastic:
@@ -106,6 +107,8 @@ class InTree:
         return False
 
     def choose(self, options: Sequence[Option]) -> Option:
+        if self.only:
+            return min(options, key=lambda option: self.only.index(option.group.pool))
         scores = [self.score(option, len(self.world.open)) for option in options]
         best = min(scores)
         return self.world.random.choice(

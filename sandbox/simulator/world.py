@@ -126,6 +126,7 @@ class World:
         """Nodes that are Ready and not being removed."""
         self.draining: list[SimNode] = []
         self.families: list[Family] = []
+        self.placeholders: list[Family] = []
         self.pending: dict[SimPod, None] = {}
 
         # What has happened lately, so that each actor looks only when it might find something new.
@@ -145,7 +146,7 @@ class World:
 
     def family(self, name: str, shape: Shape) -> Family:
         family = Family(name, shape, self.estate.groups_for(shape))
-        self.families.append(family)
+        (self.placeholders if family.placeholder else self.families).append(family)
         return family
 
     def create(self, family: Family, duration: float = math.inf) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 import time
 from pathlib import Path
 from typing import BinaryIO
@@ -28,7 +29,7 @@ class Progress:
     """On standard error once a run proves long: a changing line on a terminal, a few lines in a log."""
 
     def __init__(self) -> None:
-        self.live = click.get_text_stream("stderr").isatty()
+        self.live = sys.stderr.isatty()
         self.next_at = time.monotonic() + (0.5 if self.live else 2.0)
 
     def __call__(self, stage: str, done: float) -> None:
