@@ -31,6 +31,31 @@ def helm(*arguments, values=None):
     return result.stdout
 
 
+def install(plane, values, *arguments):
+    """Install the release, or upgrade it."""
+    return helm(
+        "upgrade",
+        "--install",
+        *RELEASE,
+        CHART,
+        f"--kubeconfig={plane.kubeconfig()}",
+        *arguments,
+        values=values,
+    )
+
+
+def apply(kube, body):
+    meta = body["metadata"]
+    resource = "priorityclasses" if body["kind"] == "PriorityClass" else f"{body['kind'].lower()}s"
+    what = f"{resource}/{meta['name']}?fieldManager=chart&force=true"
+    headers = {"Content-Type": "application/apply-patch+yaml"}
+    kube.request("PATCH", what, meta.get("namespace"), json=body, headers=headers)
+
+
+def is_hook(body):
+    return "helm.sh/hook" in body["metadata"].get("annotations", {})
+
+
 class Rendering(list):
     """The chart's objects, hooks included."""
 

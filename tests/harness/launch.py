@@ -7,7 +7,7 @@ import yaml
 
 from fleet import ca_flags
 from fleet.config import Config
-from tests.harness.chart import SPILLWAY, LocalPod, Rendering
+from tests.harness.chart import SPILLWAY, LocalPod, Rendering, apply, is_hook
 from tests.harness.processes import free_port
 from tests.harness.proxy import Proxy
 from tests.harness.tools import release_of
@@ -52,23 +52,23 @@ class Replica:
         """Render the chart, grant its roles and mount its ConfigMaps. A running Spillway reloads."""
         chart = Rendering(self.values())
         for each in chart.of(*_FOUNDATIONS):
-            if "helm.sh/hook" not in each["metadata"].get("annotations", {}):
-                self._apply(each)
+            if not is_hook(each):
+                self._grant(each)
         self.pod = LocalPod(self.folder, chart.pod("spillway"), chart.find)
         # Outside a pod, a kubeconfig has to stand for the service account.
         kubeconfig = self.world.plane.kubeconfig(f"{self.spillway_user}+confined", self.api_link.port)
         self.pod.mount(f"kubernetes:\n  kubeconfig: {kubeconfig}\n" if self.world.watch_cluster else "")
 
-    def _apply(self, body):
+    def _grant(self, body):
         """Each program gets its own roles alone, under its own name, so the audit log tells them apart."""
-        meta = body["metadata"]
         if "subjects" in body:
-            user = self.autoscaler_user if meta["name"].endswith("-autoscaler") else self.spillway_user
+            user = (
+                self.autoscaler_user
+                if body["metadata"]["name"].endswith("-autoscaler")
+                else self.spillway_user
+            )
             body = body | {"subjects": [{"kind": "User", "name": user}]}
-        resource = "priorityclasses" if body["kind"] == "PriorityClass" else f"{body['kind'].lower()}s"
-        what = f"{resource}/{meta['name']}?fieldManager=chart&force=true"
-        headers = {"Content-Type": "application/apply-patch+yaml"}
-        self.world.kube.request("PATCH", what, meta.get("namespace"), json=body, headers=headers)
+        apply(self.world.kube, body)
 
     def start_spillway(self, *arguments):
         self.write_config()

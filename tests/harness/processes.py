@@ -46,6 +46,11 @@ class Process:
         finally:
             child.kill()
 
+    def wait(self):
+        """Let it end by itself. Returns its exit code."""
+        code, self._child = self._child.wait(180), None
+        return code
+
     def kill(self):
         self.stop(signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""Scales the release's Deployments to zero and waits until their pods are gone. The first step of uninstalling.
+"""The first step of uninstalling: scale the release's Deployments to zero, and wait for their pods to go.
 
 An autoscaler that outlived Spillway's holds would drain every elastic node it could.
 """

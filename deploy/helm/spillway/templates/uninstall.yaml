@@ -39,6 +39,6 @@ spec:
       containers:
         - name: cleanup
           {{- include "spillway.image" . | nindent 10 }}
-          args: [cleanup]
+          args: [cleanup, --wait=1m]
           resources: {{- toYaml .Values.resources | nindent 12 }}
           {{- include "spillway.confined" . | nindent 10 }}
