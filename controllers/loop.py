@@ -77,6 +77,7 @@ class Controllers:
         self._writing = threading.Lock()
         self._acted_at = time.time()
         self._logged_at = -math.inf
+        self._last_hindrance = ""
         # The same after a restart in place, and different for each replica.
         self._name = f"{socket.gethostname()}/{inputs()[0].provider.listen}"
 
@@ -147,20 +148,29 @@ class Controllers:
 
     async def _act(self) -> None:
         now, last = time.time(), self.last
-        acting = last is not None and now - last.plan.advice.at <= FRESH_FOR and self._leads(last.scene, now)
-        if acting != self.acting:
-            log.info("acting on the cluster" if acting else "standing by", extra={"view": self.view.problem})
-        self.acting = acting
-        if last and acting:
+        hindrance = self._hindrance(now)
+        if hindrance != self._last_hindrance:
+            log.info(f"standing by: {hindrance}" if hindrance else "acting on the cluster")
+        self._last_hindrance, self.acting = hindrance, not hindrance
+        if last and self.acting:
             self._acted_at = now
             notices = [*self.notices, *(self._other_notices() if self._other_notices else ())]
             await self._write(lambda: self._actor.act(last.scene, last.plan, notices, self._name))
         elif now - self._acted_at > GIVE_UP:
             await self._write(lambda: self._actor.stand_down(self._name))
 
-    def _leads(self, scene: Scene, now: float) -> bool:
+    def _hindrance(self, now: float) -> str:
+        """Why this replica must not act now, if there is a reason."""
+        if now - self.view.current_at > FRESH_FOR:
+            return "the cluster view is not current"
+        if self.last is None:
+            return "the first plan is not made yet"
+        if now - self.last.plan.advice.at > FRESH_FOR:
+            return "there is no recent plan; planning is failing or short of CPU"
         _, _, called_at = self._inputs()
-        return now - called_at <= CALLS_STOPPED + LOOP_TIME_PER_NODE * len(scene.sites)
+        if now - called_at > CALLS_STOPPED + LOOP_TIME_PER_NODE * len(self.last.scene.sites):
+            return "no autoscaler is calling this replica"
+        return ""
 
     async def _write(self, work: Callable[[], object]) -> None:
         def alone() -> None:

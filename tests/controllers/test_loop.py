@@ -14,7 +14,7 @@ from fleet.config import Config
 from fleet.groups import Group
 from fleet.plan import Advice
 from tests.builders import S
-from tests.controllers.stories import USER, add_node, add_pod, annotations, eventually, taints
+from tests.controllers.stories import USER, add_node, add_pod, annotate, annotations, eventually, taints
 
 MIG = "us-central1-a/burst"
 LOAD = {"prometheus": "http://127.0.0.1:1", "cpu": "70%"}
@@ -106,6 +106,22 @@ async def test_features_turned_off_by_a_reload_take_their_marks_back(start, admi
     )
     await soon(lambda: not annotations(admin, "pods/web"))
     assert (annotations(admin, "nodes/a"), taints(admin, "a")) == ({}, [])
+
+
+async def test_a_release_is_taken_back_before_any_other_write(start, plane, admin):
+    for name in "bcd":
+        add_node(admin, name)
+    annotate(admin, "nodes/c", {marks.STATE: marks.RELEASED})
+    annotate(admin, "nodes/a", {marks.STATE: marks.HELD, marks.SCALE_DOWN_DISABLED: "true"})
+    admin.delete("pods/web", gracePeriodSeconds=0)
+    add_pod(admin, "report", "c", owner="Job")
+    before = len(plane.writes(USER))
+
+    replica = start()
+    replica.group = replace(replica.group, target=4, members=frozenset(f"gce://{name}" for name in "abcd"))
+    await soon(lambda: len(plane.writes(USER)) >= before + 4)
+
+    assert [write.name for write in plane.writes(USER)[before:]][:4] == ["c", "b", "d", "a"]
 
 
 async def test_holds_stay_while_their_mig_cannot_be_read(start, admin):

@@ -89,6 +89,15 @@ def test_a_write_that_raced_with_another_loses_and_is_made_again_on_top_of_it(ad
     assert tally == {("mark", "conflict"): 1, ("mark", "ok"): 1}
 
 
+def test_a_person_takes_over_a_hold_by_removing_our_state(admin, send):
+    add_node(admin, "a")
+    send([mark(node(admin), HELD)])
+    annotate(admin, "nodes/a", {marks.STATE: None})
+    for wanted in (HELD, NodeMarks(marks.RELEASED), NodeMarks()):
+        send([mark(node(admin), wanted)])
+    assert annotations(admin, "nodes/a") == {marks.SCALE_DOWN_DISABLED: "true"}
+
+
 def test_costs_are_rationed_and_unseen_writes_are_not_repeated(kube, admin, send, tally, monkeypatch):
     monkeypatch.setattr(patcher, "PER_ROUND", 2)
     for name in "abc":
