@@ -51,13 +51,16 @@ _outlines = msgspec.json.Decoder(wire.Outline)
 
 
 class Extender:
+    """`view` gives the last planning pass. `find` gives a pod by uid from the watch, which is fresher."""
+
     def __init__(
         self,
         view: Callable[[], tuple[Scene, Heat] | None],
         observe: Callable[[str, float], None] = lambda verb, seconds: None,
         clock: Callable[[], float] = time.time,
+        find: Callable[[str], Pod | None] = lambda uid: None,
     ) -> None:
-        self._view, self._observe, self._clock = view, observe, clock
+        self._view, self._observe, self._clock, self._find = view, observe, clock, find
         self._ranker = Ranker()
 
     @asynccontextmanager
@@ -98,6 +101,7 @@ class Extender:
         if latest is None or now - latest[0].now > STALE_AFTER:
             return None
         self._ranker.update(*latest, now)
+        self._ranker.correct(self._find)
         try:
             return read_pod(call.pod)
         except ValueError:

@@ -4,7 +4,7 @@ The autoscaler never asks an extender, so a pod that only we refused would get n
 The filter therefore always leaves a node. Making a pod wait is the job of the taints.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fleet import marks
@@ -61,6 +61,14 @@ class Ranker:
                 self._charge(claim, 1)
         while self._claims and self._claims[oldest := next(iter(self._claims))].at < now - CLAIM_LIFE:
             self._withdraw(oldest)
+
+    def correct(self, find: Callable[[str], Pod | None]) -> None:
+        """Count each pod where it really went, as soon as that is known. `find` takes a uid."""
+        for uid, claim in self._claims.items():
+            if (seen := find(uid)) and seen.node and seen.node != claim.node:
+                self._charge(claim, -1)
+                self._claims[uid] = claim._replace(node=seen.node)
+                self._charge(self._claims[uid], 1)
 
     def admit(self, pod: Pod, names: Sequence[str], now: float) -> list[str]:
         """The nodes that stay within their thresholds, or else those within them now, or the least busy."""

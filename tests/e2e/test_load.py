@@ -174,11 +174,12 @@ def test_the_extender_catches_a_burst_and_never_strands_a_pod(cluster, monitorin
     a, b = cluster.nodes("base")
     monitoring.exporters.cpu |= {a: 0.55, b: 0.05}
     cluster.start(load=load(monitoring, taints=False, extender=with_extender(cluster)))
-    cluster.until(lambda: "55%" in cluster.replica.command("status").stdout)
+    cluster.until(lambda: "55%" in cluster.replica.command("status", "--nodes").stdout)
 
     cluster.deploy("web", 7, cpu="400m", memory="100Mi")
     cluster.until(lambda: cluster.running("web") == 7)
-    assert homes(cluster, "web") == {a: 1, b: 6}
+    # There is room for one. The next pod can be filtered before the watch shows where the last one went.
+    assert homes(cluster, "web")[a] <= 2
 
     cluster.scale("web", 11)
     cluster.until(lambda: cluster.running("web") == 11, 30)

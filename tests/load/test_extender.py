@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from controllers.extender import MAX_BODY, MAX_NODES, Extender
 from fleet.cluster import Host
@@ -74,8 +75,16 @@ def test_a_pod_counts_once_however_often_it_is_asked_about_or_seen():
     room, first = with_nodes({"a": 0.1, "b": 0.69}), pod(shape(1))
     ranker = ranker_of(room)
     assert [schedule(ranker, first, "ab") for _ in range(5)] == ["a"] * 5
-    room.hosts["a"] = Host(room.hosts["a"].node, (type(first)("p", first.shape, first.uid, "a", 0, START),))
+    room.hosts["a"] = Host(room.hosts["a"].node, (replace(first, node="a", scheduled=START),))
     assert ranker_of(room, ranker).admit(pod(shape(1)), "ab", START) == ["a"]
+
+
+def test_a_pod_counts_where_the_scheduler_really_put_it():
+    ranker, first = ranker_of(with_nodes({"a": 0.55, "b": 0.05})), pod(shape("400m"))
+    assert schedule(ranker, first, "ab") == "b"
+    ranker.correct({first.uid: replace(first, node="a")}.get)
+    assert [schedule(ranker, pod(first.shape), "ab") for _ in range(6)] == ["b"] * 6
+    assert ranker.admit(pod(shape("100m", app="small")), "ab", START) == ["a", "b"]
 
 
 def test_a_pod_that_never_lands_stops_counting():
