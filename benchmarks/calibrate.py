@@ -41,8 +41,7 @@ from tests.harness.world import World
 SQUEEZE = 20
 TOLERANCE = 0.10
 MODEL_RUNS = 15
-TIMING = estate.Timing(boot=10.0, drain=1.0)
-"""The emulated kubelets stop a pod at once."""
+TIMING = estate.Timing(boot=10.0)
 POOLS = {"small": S, "medium": M, "large": L}
 FIXED_NODES = 2
 PACE = {"idle_time": "10s", "cooldown": "10s"}

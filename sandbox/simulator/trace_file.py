@@ -21,6 +21,10 @@ HEADER_WITHIN = 20
 """Lines of titles and comments may come before the header, up to this many."""
 
 _SECONDS = re.compile(r"[0-9]*\.?[0-9]+(?:[eE]\+?[0-9]{1,2})?")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+"""Where cells are parted by semicolons, 3.600 is usually 3600."""
+_SPREADSHEET_DAYS = (36_526, 73_051)
+"""The years 2000 to 2099, as spreadsheets count them."""
 _NOTHING = {"", "-", "<none>", "none", "null", "na", "n/a", "nan", "\\n"}
 """How exports write an empty cell. Taken as a name, one of these would make all jobs one Deployment."""
 _T = TypeVar("_T")
@@ -77,7 +81,10 @@ def _records(text: str) -> Iterator[tuple[int, list[str]]]:
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            if any(cells) and not cells[0].startswith("#"):
+            # A comment is `# ...`, or alone on its line: `#N/A` beside other cells is a spreadsheet's error.
+            if any(cells) and not cells[0].startswith("# " if any(cells[1:]) else "#"):
+                if delimiter == ";" and (dotted := next(filter(_THOUSANDS.fullmatch, cells), "")):
+                    raise TraceError(line, f"the point in {dotted} may mark thousands; write it without one")
                 yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -174,6 +181,12 @@ def _finished(rows: list[Row], notes: list[str]) -> Trace:
             last.line,
             f"is over {MAX_DAYS} days after line {first.line}; check both, or cut the trace shorter",
         )
+    earliest, latest = _SPREADSHEET_DAYS
+    if earliest <= first.start <= end <= min(latest, first.start + MAX_DAYS) and any(
+        r.start % 1 for r in rows
+    ):
+        advice = "format them like 2026-01-05 08:00:00, or if they are seconds, count from 0"
+        raise TraceError(first.line, f"times like {first.start:g} look like a spreadsheet's days; {advice}")
     if unended := [row for row in rows if row.end == LAST_TIME]:
         notes.append(f"Pods with no end run until the trace's last time: {_tally(unended)}.")
         rows = [row._replace(end=min(row.end, end)) for row in rows]

@@ -65,6 +65,9 @@ def test_timestamps(time):
         (PLAIN + "0,2026-01-05,1,1Gi\n", 4, "use one form"),
         (PLAIN + "1767600000000,1767600005000,1,1Gi\n", 4, "milliseconds"),
         (PLAIN + "0,1767600000,1,1Gi\n", 4, "over 400 days after line 2"),
+        (PLAIN + "#VALUE!,5,1,1Gi\n", 4, "is not a time"),
+        ("start;end;cpu;memory\n0;3.600;1;1Gi\n", 2, "may mark thousands"),
+        (HEADER + "46027.33,46027.39,1,1Gi\n", 2, "spreadsheet's days"),
         (HEADER + "5,5,1,1Gi\n", 0, "no pod that runs"),
     ],
 )
