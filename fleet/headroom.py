@@ -22,6 +22,8 @@ NAMESPACE = "spillway-headroom"
 """Placeholders live apart, where no Service, disruption budget or quota of a user's can match them."""
 GIVE_WAY_AFTER = 180.0
 """A pod that is still pending by then is not just waiting for a node to boot."""
+NEGLIGIBLE = 0.1
+"""A forecast fades without ever reaching zero, so this much of a pod is not rounded up."""
 
 
 class Reserver:
@@ -113,7 +115,7 @@ class Reserver:
         reason = (
             f"enough for {share:.0%} of growth, with {growth.forecast:.1f} more pods expected in a minute"
         )
-        return round(growth.room(share)), reason
+        return math.ceil(growth.room(share) - NEGLIGIBLE), reason
 
     def _shape(self, entry: Headroom, workload: Workload | None) -> Shape:
         """One object for as long as its source is unchanged, since decisions are cached by shape."""

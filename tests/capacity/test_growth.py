@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.growth import Growth
+from fleet.headroom import NEGLIGIBLE
 
 HOUR = 3600
 
@@ -36,7 +37,7 @@ def test_room_is_kept_on_the_way_up_and_not_on_the_way_down():
 def test_one_early_jump_is_not_taken_for_the_rule_and_is_forgotten():
     kept = rooms(lambda now: 10 if now < 120 else 110, 24, share=0.9)
     assert max(kept.values()) < 30
-    assert round(kept[23 * HOUR]) == 0
+    assert kept[23 * HOUR] < NEGLIGIBLE
 
 
 @settings(max_examples=30)
