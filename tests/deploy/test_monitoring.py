@@ -79,7 +79,7 @@ def test_every_query_finds_what_spillway_serves(cluster):
     for nodes in (1, 2):
         autoscaler.replicas = 1 + nodes
         until(lambda nodes=nodes: len(cluster.nodes("burst", ready=True)) == nodes, "a new node")
-        timed = f"sum(spillway_node_ready_seconds_count) >= {nodes} and sum(spillway_vm_boot_seconds_count) >= {nodes}"
+        timed = " and ".join(f"spillway_{x}_seconds_count >= {nodes}" for x in ("node_ready", "vm_boot"))
         until(lambda timed=timed: prometheus.values(timed), "its start to be scraped")
     cluster.cloud.fail("unavailable", on="read", times=2)
     with pytest.raises(grpc.RpcError):

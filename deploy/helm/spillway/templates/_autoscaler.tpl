@@ -22,7 +22,7 @@ scan-interval: 2s
 {{- if not (has (($config.features).hold_and_release | toString | lower) (list "false" "f" "no" "n" "off" "0")) }}
 scale-down-utilization-threshold: "1.01"
 scale-down-gpu-utilization-threshold: "1.01"
-scale-down-unneeded-time: 4s
+scale-down-unneeded-time: 1s
 scale-down-delay-after-add: 0s
 scale-down-delay-after-delete: 0s
 scale-down-delay-type-local: "true"
