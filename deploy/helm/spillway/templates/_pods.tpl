@@ -77,6 +77,10 @@ args: [serve{{ if .Values.dryRun }}, --dry-run{{ end }}]
 env:
   - {name: SPILLWAY_CONFIG, value: /etc/spillway/spillway.yaml}
   - {name: SPILLWAY_LOG_LEVEL, value: {{ .Values.logLevel }}}
+  {{- if .Values.dryRun }}
+  # For `spillway doctor`, which would otherwise miss the rights to write.
+  - {name: SPILLWAY_DRY_RUN, value: "true"}
+  {{- end }}
   {{- if .Values.credentialsSecret }}
   - {name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/spillway-credentials/credentials.json}
   {{- end }}
