@@ -1,4 +1,7 @@
-"""Where real load is read. Each source makes the same few requests however many nodes there are."""
+"""Where real load is read. Each source makes the same few requests however many nodes there are.
+
+Work that grows with the cluster is done in a thread, since the gRPC servers share the event loop.
+"""
 
 import asyncio
 import math
@@ -91,9 +94,7 @@ class Prometheus:
             raise SourceError(
                 f"Prometheus at {load.prometheus}: {str(error) or 'no answer in time'}"
             ) from error
-        names = _directory(nodes)
-        cpus, memories = _by_node(cpu, names), _by_node(memory, names)
-        return {name: Usage(cpus[name], memories[name], now) for name in cpus.keys() & memories.keys()}
+        return await asyncio.to_thread(_matched, cpu, memory, nodes, now)
 
     def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext | bool]:
         token_file, ca_file = self._load.token_file, self._load.ca_file
@@ -125,6 +126,14 @@ class Prometheus:
         if answer.status != "success":
             raise ValueError(f"HTTP {reply.status}: {answer.error[:300]}")
         return answer.data.result
+
+
+def _matched(
+    cpu: list[_Series], memory: list[_Series], nodes: Sequence[Node], now: float
+) -> dict[str, Usage]:
+    names = _directory(nodes)
+    cpus, memories = _by_node(cpu, names), _by_node(memory, names)
+    return {name: Usage(cpus[name], memories[name], now) for name in cpus.keys() & memories.keys()}
 
 
 def _directory(nodes: Sequence[Node]) -> dict[str, str]:
@@ -171,7 +180,10 @@ class MetricsServer:
         self._history: dict[str, deque[tuple[float, float, float]]] = {}
 
     async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
-        items = await _items(self._kube, "/apis/metrics.k8s.io/v1beta1/nodes", _NodeMetrics)
+        return await asyncio.to_thread(self._read, nodes, now)
+
+    def _read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
+        items = _items(self._kube, "/apis/metrics.k8s.io/v1beta1/nodes", _NodeMetrics)
         latest = {item.metadata.name: item for item in items}
         self._history = {node.name: self._history.get(node.name) or deque() for node in nodes}
         averages = {}
@@ -225,10 +237,13 @@ class CustomMetrics:
         self._kube = kube
 
     async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
-        version = (await _get(self._kube, self.ROOT, _ApiGroup)).preferred_version.version
+        return await asyncio.to_thread(self._read, nodes)
+
+    def _read(self, nodes: Sequence[Node]) -> dict[str, Usage]:
+        version = _get(self._kube, self.ROOT, _ApiGroup).preferred_version.version
         found = []
         for metric in ("node_cpu_usage_avg", "node_memory_usage_avg"):
-            items = await _items(self._kube, f"{self.ROOT}/{version}/nodes/*/{metric}", _MetricValue)
+            items = _items(self._kube, f"{self.ROOT}/{version}/nodes/*/{metric}", _MetricValue)
             found.append({item.described_object.name: item for item in items})
         pairs = {n.name: (found[0].get(n.name), found[1].get(n.name)) for n in nodes}
         return {
@@ -244,9 +259,9 @@ class _List(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-async def _get(kube: Kube, path: str, kind: type[T]) -> T:
+def _get(kube: Kube, path: str, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await asyncio.to_thread(kube.get, path), type=kind)
+        return msgspec.json.decode(kube.get(path), type=kind)
     except KubeError as error:
         hints = {403: "; grant Spillway get and list on it", 404: "; is that API installed?"}
         raise SourceError(f"{error}{hints.get(error.status, '')}") from error
@@ -254,10 +269,10 @@ async def _get(kube: Kube, path: str, kind: type[T]) -> T:
         raise SourceError(f"GET {path}: the answer cannot be read: {error}") from error
 
 
-async def _items(kube: Kube, path: str, kind: type[T]) -> list[T]:
+def _items(kube: Kube, path: str, kind: type[T]) -> list[T]:
     """The items of a list, less any odd ones."""
     items = []
-    for raw in (await _get(kube, path, _List)).items or ():
+    for raw in _get(kube, path, _List).items or ():
         try:
             items.append(msgspec.json.decode(raw, type=kind))
         except ValueError:

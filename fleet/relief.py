@@ -60,9 +60,9 @@ class Relief:
         self.wake_at = min(self.wake_at, self._now + seconds)
 
     def _round(self, age: float) -> int:
-        """Which round an attempt of this age is in. Negative before the first."""
+        """Which round an attempt of this age is in."""
         self._wait(ROUND - age % ROUND)
-        return int(age % RETRY // ROUND) if age >= 0 else -1
+        return int(age % RETRY // ROUND)
 
     def _for_daemon_sets(self, scene: Scene, hosts: list[Host]) -> Iterator[tuple[str, str]]:
         # The DaemonSet controller creates no pod for a closed node, so there is none to find pending.
