@@ -29,6 +29,7 @@ PATIENCE = 10.0
 
 
 def best(command, folder, runs):
+    print("timing", *command[1:5], file=sys.stderr)
     clock = cpu = math.inf
     begun = time.perf_counter()
     for _ in range(runs):

@@ -43,7 +43,11 @@ def locate(url: str | None, path: Path | None) -> str:
         return DEFAULT_URL
     from spillway import config_file  # Loading pydantic takes longer than all the rest of these commands.
 
-    return f"http://{config_file.load(path or DEFAULT_FILE).http.address.local}"
+    try:
+        return f"http://{config_file.load(path or DEFAULT_FILE).http.address.local}"
+    except config_file.BadConfig as error:
+        error.message += "\nA running Spillway keeps its last good configuration; reach it with --url."
+        raise
 
 
 def fetch(url: str, page: str, kind: type[T], /, **query: str) -> T:

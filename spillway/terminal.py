@@ -51,7 +51,7 @@ def harmless(text: str) -> str:
 
 
 def _painted(text: str) -> str:
-    if isinstance(text, Styled) and not os.environ.get("NO_COLOR"):
+    if text and isinstance(text, Styled) and not os.environ.get("NO_COLOR"):
         return click.style(harmless(text), **text.style)
     return harmless(text)
 

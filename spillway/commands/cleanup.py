@@ -51,7 +51,7 @@ def command(
 
     Exits with 0 when all is gone, 1 if something is left, and 4 if the autoscaler is still running.
     """
-    unnamed = click.get_current_context().get_parameter_source("path") is ParameterSource.DEFAULT
+    unnamed = click.get_current_context().get_parameter_source("path") is not ParameterSource.COMMANDLINE
     config = None if kubeconfig or (unnamed and not path.exists()) else config_file.load(path)
     kube = connect.cluster(config.kubernetes if config else Kubernetes(kubeconfig=kubeconfig))
 

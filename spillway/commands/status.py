@@ -10,6 +10,7 @@ from spillway import remote, report, terminal
 from spillway.terminal import bad, counted, dollars, faint, good, say, strong, wary
 
 HOURS_A_MONTH = 730
+_SHARES = (">req cpu/mem", ">use cpu/mem")
 
 
 @click.command("status")
@@ -20,7 +21,7 @@ HOURS_A_MONTH = 730
 def command(url: str | None, path: Path | None, with_nodes: bool, pool: str | None, as_json: bool) -> None:
     """Show a running Spillway's pools, cost, waste and failures.
 
-    Requests are shares of allocatable and use is a share of capacity, each as CPU then memory.
+    Requests are shares of allocatable and use is a share of capacity.
 
     Exits with 0 if all is well, 1 if something needs attention, and 3 if Spillway does not answer.
     """
@@ -41,7 +42,7 @@ def _show(status: report.Status, nodes: report.Nodes | None) -> None:
     _show_summary(status)
     say()
     terminal.table(
-        ("pool", "kind", "machine", ">nodes", ">ready", "bounds", ">cost/h", ">requested", ">used", "note"),
+        ("pool", "kind", "machine", ">nodes", ">ready", "bounds", ">cost/h", *_SHARES, "note"),
         [row for pool in status.pools for row in _pool_rows(pool)],
     )
     if status.standbys:
@@ -150,6 +151,6 @@ def _show_nodes(nodes: report.Nodes) -> None:
         )
         for node in nodes.nodes
     ]
-    terminal.table(("node", "pool", ">pods", ">age", ">cost/h", ">requested", ">used", "marks", "why"), rows)
+    terminal.table(("node", "pool", ">pods", ">age", ">cost/h", *_SHARES, "marks", "why"), rows)
     if more := nodes.total - len(rows):
         say(faint(f"and {more:,} more; narrow the list with --pool"))

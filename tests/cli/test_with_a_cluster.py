@@ -43,7 +43,8 @@ def test_cleanup_waits_for_the_autoscaler_and_takes_only_our_marks(api_server, i
     install.path.write_text("a bad edit")
     assert "nothing of Spillway's" in spillway("cleanup", "--kubeconfig", api_server.kubeconfig()).stdout
     install.path.unlink()
-    assert "no cluster is configured" in spillway("cleanup").stderr
+    assert "no cluster is configured" in spillway("cleanup", env={"SPILLWAY_CONFIG": "absent.yaml"}).stderr
+    assert spillway("cleanup", "-c", "absent.yaml").exit_code == 2
 
 
 def test_doctor_holds_the_cluster_against_the_project(cluster, spillway):
