@@ -182,6 +182,7 @@ class SyntheticCluster:
         app = web.Application()
         app.router.add_post("/expire", self._expire)
         app.router.add_post("/api/v1/namespaces/{namespace}/events", self._accept)
+        app.router.add_post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", self._accept)
         app.router.add_patch("/{group:.*}/{resource:nodes|pods}/{name}", self._patch)
         app.router.add_get("/{group:.*}/{resource}", self._get)
         return app
@@ -193,7 +194,7 @@ class SyntheticCluster:
         return web.json_response({})
 
     async def _accept(self, _):
-        return web.json_response({})
+        return web.json_response({"status": {"allowed": True}})
 
     async def _patch(self, request):
         resource, patch = request.match_info["resource"], await request.json()
@@ -214,6 +215,8 @@ class SyntheticCluster:
         resource, query = request.match_info["resource"], request.query
         if "watch" in query:
             return await self._watch(request, resource, int(query["resourceVersion"]))
+        if "limit" not in query:
+            return web.json_response({"message": "not found"}, status=404)
         if "labelSelector" in query or resource not in RESOURCES:
             return web.json_response({"items": []})
         first = int(query.get("continue", 0))
