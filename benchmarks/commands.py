@@ -76,6 +76,7 @@ def invented(nodes, folder):
     api_port, (ours, theirs) = free_port(), multiprocessing.Pipe()
     world = multiprocessing.Process(target=surroundings, args=(nodes, api_port, theirs), daemon=True)
     world.start()
+    theirs.close()
     try:
         config, members = ours.recv()
         config |= {key: {"listen": f"127.0.0.1:{free_port()}"} for key in ("provider", "expander", "http")}

@@ -62,7 +62,9 @@ class Steering:
             self._usage,
             lambda: [*other_notices(), *self.meter.notices],
         )
-        self.extender = Extender(self._extender_view, observe=metrics.extender)
+        self.extender = Extender(
+            self._extender_view, observe=metrics.extender, find=self.controllers.view.pod
+        )
 
     def notices(self) -> list[Notice]:
         return [*self.meter.notices, *self.controllers.notices]

@@ -27,7 +27,7 @@ _LOAD_GROUPS = {"metrics-server": "metrics.k8s.io", "custom-metrics": "custom.me
 _PASSING_TAINTS = ("kubernetes.io", "ClusterAutoscaler", "cloud.google.com/impending")
 
 
-def permissions(kube: Kube, config: Config) -> Iterator[Finding]:
+def permissions(kube: Kube, config: Config, read_only: bool) -> Iterator[Finding]:
     """Asks the API server what this identity may do. Such a review stores nothing."""
     wanted: list[tuple[Mapping[str, Sequence[str]], str]] = [(rule, "") for rule in rbac.RULES]
     if config.load:
@@ -38,16 +38,19 @@ def permissions(kube: Kube, config: Config) -> Iterator[Finding]:
         wanted.append((_PLACEHOLDERS, headroom.NAMESPACE))
     findings = []
     for rule, namespace in wanted:
+        verbs = [verb for verb in rule["verbs"] if not read_only or verb in ("get", "list", "watch")]
         for group, resource in itertools.product(rule["apiGroups"], rule["resources"]):
             name, _, part = resource.partition("/")
             about = {"group": group, "resource": name, "subresource": part, "namespace": namespace}
-            if denied := [verb for verb in rule["verbs"] if not _allowed(kube, about | {"verb": verb})]:
+            if denied := [verb for verb in verbs if not _allowed(kube, about | {"verb": verb})]:
                 where = f" in {namespace}" if namespace else ""
                 remedy = "bind it to the roles that the chart makes"
                 findings.append(
                     Finding("error", f"this account may not {', '.join(denied)} {resource}{where}", remedy)
                 )
-    return unless_any(findings, "this account has the permissions that Spillway needs")
+    return unless_any(
+        findings, f"this account has the permissions that {'a dry run' if read_only else 'Spillway'} needs"
+    )
 
 
 def _allowed(kube: Kube, attributes: dict[str, str]) -> bool:

@@ -30,8 +30,15 @@ _MARKS = {
     "--ca-flags", "given", metavar="TEXT", help="The autoscaler's flags, if it does not run in a pod."
 )
 @click.option("--strict", is_flag=True, help="Count warnings as errors.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    envvar="SPILLWAY_DRY_RUN",
+    show_envvar=True,
+    help="Check only what `serve --dry-run` needs: no right to write, and no autoscaler.",
+)
 @terminal.json_option
-def command(path: Path, given: str | None, strict: bool, as_json: bool) -> None:
+def command(path: Path, given: str | None, strict: bool, dry_run: bool, as_json: bool) -> None:
     """Check credentials, permissions, MIGs, quota, templates and the autoscaler's flags.
 
     Changes nothing. Permissions are those of whoever runs it, so run it where Spillway runs.
@@ -39,7 +46,7 @@ def command(path: Path, given: str | None, strict: bool, as_json: bool) -> None:
     Exits with 0 if it finds no error, 1 if it does, and 2 if the configuration is wrong.
     """
     found: list[tuple[str, Finding]] = []
-    for area, check in _Examination(config_file.load(path), given).checks().items():
+    for area, check in _Examination(config_file.load(path), given, dry_run).checks().items():
         for index, finding in enumerate(dict.fromkeys(check())):
             found.append((area, finding))
             if not as_json:
@@ -70,8 +77,8 @@ def _failed(error: click.ClickException) -> Finding:
 class _Examination:
     """Later checks use what earlier ones read. One that cannot be made never stops the others."""
 
-    def __init__(self, config: Config, given_flags: str | None) -> None:
-        self._config, self._given_flags = config, given_flags
+    def __init__(self, config: Config, given_flags: str | None, dry_run: bool) -> None:
+        self._config, self._given_flags, self._dry_run = config, given_flags, dry_run
         self._watching = needs.has_cluster(config)
         self._readings: list[Reading] = []
         self._kube: Kube | None = None
@@ -114,7 +121,7 @@ class _Examination:
 
         try:
             kube = connect.cluster(self._config.kubernetes)
-            yield from cluster.permissions(kube, self._config)
+            yield from cluster.permissions(kube, self._config, self._dry_run)
             seen = read_cluster(kube)
         except click.ClickException as error:
             yield _failed(error)
@@ -134,6 +141,9 @@ class _Examination:
         running = []
         if self._given_flags is not None:
             running = [("the autoscaler", "", ca_flags.read_flags(self._given_flags.split()))]
+        elif self._dry_run:
+            yield Finding("skipped", "a dry run needs none")
+            return
         elif self._kube:
             from controllers.kube import KubeError
             from spillway import autoscalers

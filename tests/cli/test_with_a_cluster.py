@@ -77,6 +77,7 @@ def test_doctor_finds_a_strangers_mig_and_missing_permissions(api_server, instal
     api_server.kube.create("serviceaccounts", {"metadata": {"name": "nobody"}})
     install.write(kubernetes={"kubeconfig": str(api_server.kubeconfig("default/nobody"))})
     assert "may not list, watch, patch nodes" in spillway("doctor").stdout
+    assert "may not list, watch nodes" in spillway("doctor", env={"SPILLWAY_DRY_RUN": "true"}).stdout
 
 
 def test_a_dry_run_reports_on_the_cluster_and_writes_nothing(cluster, spillway):
