@@ -187,6 +187,7 @@ def test_named_secrets_are_used_and_none_is_made():
 def test_an_ipv6_cluster_gets_addresses_that_parse():
     chart = render(listenAddress="::", split=SPLIT)
     assert (config(chart).provider.listen, flags(chart)["address"]) == ("[::]:8086", "[::]:8085")
+    assert {"name": "SPILLWAY_URL", "value": "http://[::1]:9090"} in chart.container("spillway")["env"]
 
 
 def test_the_monitoring_objects_carry_the_shipped_files():
