@@ -26,7 +26,7 @@ from sandbox import guard
 from sandbox.emulator import Cloud, Emulator, InProcess
 
 SIZES = ((500, 10), (5000, 100))
-CALLS = 2000
+CALLS = 1000
 
 
 def fleet(nodes, migs, clock=time.time):

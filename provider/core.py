@@ -153,8 +153,8 @@ class Provider:
         with self._state.lock:
             ledger = self._writable(group_id, f"add {delta} to")
             group = next(each for each in self.groups() if each.id == group_id)
-            why = group.problem or group.ban
-            why = why or bounds.refusal(self.config, self.groups(), group_id, delta, self.advice)
+            limit = bounds.refusal(self.config, self.groups(), group_id, delta, self.advice)
+            why = group.problem or group.ban or limit.replace(group_id, "it", 1)
             if delta <= 0 or why or ledger.info is None:
                 raise self._refuse(group_id, f"cannot grow by {delta}: {why or 'that is not an increase'}")
             names: set[str] = set()

@@ -112,6 +112,15 @@ class Ledger:
         awaited = {name for w in self.writes if w.kind == "create" for name in w.vms.keys() - w.seen.keys()}
         return self.tally is not None and counted - awaited != expected - awaited
 
+    def outdates(self, vms: Iterable[Vm]) -> bool:
+        """Whether a listing has yet to show a write that Compute Engine may already count."""
+        listed = {vm.name: vm for vm in vms}
+        sent = [write for write in self.writes if write.started and not write.failure]
+        made = {name for w in sent if w.kind == "create" for name in w.vms.keys() - w.seen.keys()}
+        lacking = made - self.deleted - listed.keys()
+        removed = {name for w in sent if w.kind != "create" for name in w.vms}
+        return bool(lacking) or any(listed[name].counts for name in removed & listed.keys())
+
     def problem(self, now: float) -> str:
         if self.gone:
             return "the MIG does not exist; create it, or remove it from its pool"
@@ -139,7 +148,7 @@ class Ledger:
         self.listed_at = self.confirmed_at = at
         self.gone, self.error, self.disputed_at = False, "", math.inf
         current = checked and self.info is not None and self.info.target == self.tally.target
-        current = current and not any(listed[name].counts for name in self.deleted & listed.keys())
+        current = current and not self.outdates(listed.values())
         for write in self.writes:
             if write.kind == "create":
                 self._follow(write, at, current)

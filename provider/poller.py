@@ -159,22 +159,24 @@ class Poller:
                 unsurveyed = ledger.info is None or at - ledger.info_at > 3 * SURVEY_EVERY
             info = self._gce.mig(ledger.mig) if surprising or unsurveyed or takeover is not None else None
         except NotFound:
-            vms, info = None, None
+            vms, info, surprising = None, None, False
         except GceError as error:
             ledger.error = str(error)
             raise
         with self._state.lock:
             self.last_read = max(self.last_read, at)
             agreed = info is None or info.target == Tally.of(vms or ()).target
+            # Equal sizes prove nothing if the MIG's counts one of our writes and the listing does not.
+            believed = not surprising or (agreed and not ledger.outdates(vms or ()))
             if info:
                 ledger.note_summary(info, self._state.clock())
             if vms is None:
                 ledger.note_gone(at)
-            elif agreed or not surprising or at - ledger.disputed_at > DISPUTE_LASTS:
+            elif believed or at - ledger.disputed_at > DISPUTE_LASTS:
                 ledger.note_listing(vms, at, checked=info is not None)
             else:
                 ledger.disputed_at = min(ledger.disputed_at, at)
-            if takeover == self._takeovers and agreed:
+            if takeover == self._takeovers and agreed and believed:
                 ledger.behind = ""
             self._state.update(ledger)
 

@@ -163,11 +163,14 @@ class Service:
         return pb.GPULabelResponse(label=machines.GPU_LABEL).SerializeToString()
 
     async def GetAvailableGPUTypes(self, _: pb.GetAvailableGPUTypesRequest) -> bytes:
-        reply = pb.GetAvailableGPUTypesResponse()
-        in_use = {group.machine.gpu_type for group in self._provider.groups() if group.machine}
-        for name in {*prices.GPUS, *in_use} - {""}:
-            reply.gpuTypes.get_or_create(name)
-        return reply.SerializeToString()
+        view = self._current()
+        if "gpus" not in self._replies:
+            in_use = {group.machine.gpu_type for group in view.groups if group.machine}
+            reply = pb.GetAvailableGPUTypesResponse()
+            for name in {*prices.GPUS, *in_use} - {""}:
+                reply.gpuTypes.get_or_create(name)
+            self._replies["gpus"] = reply.SerializeToString()
+        return self._replies["gpus"]
 
     async def PricingNodePrice(self, request: pb.PricingNodePriceRequest) -> bytes:
         return pb.PricingNodePriceResponse(
