@@ -1,9 +1,10 @@
 """Why the autoscaler would refuse to drain a node, and why Spillway would rather it did not."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from fleet.cluster import Budget, Host, Shape
+from fleet.cluster import Budget, Host, Pod, Shape
 from fleet.constraints import matches
 from fleet.scene import Scene
 
@@ -28,12 +29,19 @@ class Blockers:
     def lasting(self, host: Host) -> Blocker | None:
         """What keeps the node for as long as one of its pods runs."""
         for shape in host.shapes:
-            if shape not in self._lasting:
-                self._lasting[shape] = self._judge(shape)
-            if blocker := self._lasting[shape]:
+            if blocker := self._of(shape):
                 pod = next(pod for pod in host.pods if pod.shape is shape)
                 return Blocker(blocker.code, f"pod {pod.key} {blocker.reason}")
         return None
+
+    def share(self, pods: Sequence[Pod]) -> float:
+        """The share of some pods that would keep their node."""
+        return sum(self._of(pod.shape) is not None for pod in pods) / (len(pods) or 1)
+
+    def _of(self, shape: Shape) -> Blocker | None:
+        if shape not in self._lasting:
+            self._lasting[shape] = self._judge(shape)
+        return self._lasting[shape]
 
     def passing(self, host: Host) -> Blocker | None:
         """A PodDisruptionBudget that has nothing left just now."""

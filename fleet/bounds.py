@@ -38,12 +38,14 @@ class Allowance:
         nodes, capacity = others or (0, NOTHING)
         self._spent = {"nodes": nodes, "cores": capacity.cpu / 1000, "memory": capacity.memory}
         self._spent["cost_per_hour"] = 0
+        self._limited = any(limit is not None for limit in vars(config.limits).values())
         for group in groups:
-            if group.machine or group.elastic or others is None:
+            if group.target and (group.machine or group.elastic or others is None):
                 self.spend(group, group.target)
 
-    @staticmethod
-    def _each(group: Group) -> dict[str, float]:
+    def _each(self, group: Group) -> dict[str, float]:
+        if not self._limited:
+            return {}
         if group.machine is None:
             return {"nodes": 1}
         size, price = group.machine.capacity, group.machine.price

@@ -5,16 +5,15 @@ from collections import Counter
 
 from fleet import fit
 from fleet.cluster import Host, Shape
-from fleet.constraints import Selector, Toleration
 from fleet.plan import Kind
-from fleet.resources import Resources
 from fleet.scene import Scene
 
+EVERY = 300.0
+"""Seconds between counts, unless the number of pods has changed by a quarter."""
 MEMORY = 6 * 3600.0
 """Seconds over which pods that have gone fade from the mix."""
-MOST_KINDS = 64
-
-_Key = tuple[Resources, tuple[Selector, ...], tuple[Toleration, ...]]
+MOST_KINDS = 32
+_FORGOTTEN = 0.1
 
 
 class Census:
@@ -22,8 +21,10 @@ class Census:
         self.shapes: Counter[Shape] = Counter()
         """Pods on nodes right now."""
         self._hosts: set[Host] = set()
-        self._weights: dict[_Key, tuple[float, Shape]] = {}
+        self._weights: dict[object, tuple[float, Shape]] = {}
+        self._mix: tuple[Kind, ...] = ()
         self._at = -math.inf
+        self._pods = 0
 
     def take(self, scene: Scene) -> tuple[Kind, ...]:
         hosts = set(scene.cluster.hosts.values())
@@ -31,24 +32,52 @@ class Census:
             self.shapes.update(host.shapes)
         for host in self._hosts - hosts:
             self.shapes.subtract(host.shapes)
-        self.shapes, self._hosts = +self.shapes, hosts
+            for shape in host.shapes:
+                if not self.shapes[shape]:
+                    del self.shapes[shape]
+        self._hosts = hosts
+        pods = sum([len(host.movable) for host in hosts])
+        if not self._at <= scene.now < self._at + EVERY or abs(pods - self._pods) > self._pods / 4:
+            self._pods = pods
+            self._update(scene.now)
+            self._mix = self._largest(scene)
+        return self._mix
 
-        running: dict[_Key, tuple[float, Shape]] = {}
+    def _update(self, now: float) -> None:
+        weights: dict[object, tuple[float, Shape]] = {}
         for shape, count in self.shapes.items():
             if not (shape.per_node or shape.placeholder or shape.expendable):
-                key = (shape.requests, shape.node_terms, shape.tolerations)
-                running[key] = (running.get(key, (0,))[0] + count, shape)
-        fading = math.exp(min(0.0, self._at - scene.now) / MEMORY)
+                key = _likeness(shape)
+                weights[key] = (weights.get(key, (0,))[0] + count, shape)
+        fading = math.exp(min(0.0, self._at - now) / MEMORY)
         for key, (weight, shape) in self._weights.items():
-            if weight * fading > running.get(key, (0.05,))[0]:
-                running[key] = (weight * fading, shape)
-        self._weights, self._at = running, scene.now
+            if weight * fading > weights.get(key, (_FORGOTTEN,))[0]:
+                weights[key] = (weight * fading, shape)
+        self._weights, self._at = weights, now
 
+    def _largest(self, scene: Scene) -> tuple[Kind, ...]:
+        """The kinds that take most CPU, weighted up to stand for the rest too."""
+        kinds = sorted(self._weights.values(), key=_bulk, reverse=True)
+        scale = sum(map(_bulk, kinds)) / (sum(map(_bulk, kinds[:MOST_KINDS])) or 1)
         machines = [(g.id, g.machine) for g in scene.groups.values() if g.elastic and g.machine]
-        largest = sorted(running.values(), key=lambda each: -each[0] * (each[1].requests.cpu or 1))
         return tuple(
             Kind(
-                s.requests, weight, frozenset(id_ for id_, m in machines if fit.suits(s, m.labels, m.taints))
+                shape.requests,
+                weight * scale,
+                frozenset(
+                    id_ for id_, machine in machines if fit.suits(shape, machine.labels, machine.taints)
+                ),
             )
-            for weight, s in largest[:MOST_KINDS]
+            for weight, shape in kinds[:MOST_KINDS]
         )
+
+
+def _likeness(shape: Shape) -> object:
+    """Equal for pods of about one size that run in the same places."""
+    cpu, memory, gpu = shape.requests[:3]
+    size = round(3 * math.log2(cpu + 1)), round(2 * math.log2(memory + 1)), gpu
+    return size, shape.node_terms, shape.tolerations, shape.owner and shape.owner.kind
+
+
+def _bulk(kind: tuple[float, Shape]) -> float:
+    return kind[0] * (kind[1].requests.cpu or 1)

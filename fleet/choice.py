@@ -129,7 +129,7 @@ class _Basket:
         )
 
     def _credit(self, option: _Option, count: int, demand: Resources) -> float:
-        return self._outlook.worth(option.offer.group, option.room, count, demand)
+        return self._outlook.worth(option.offer.group, option.room, option.price, count, demand)
 
     def _remainder(self, pods: frozenset[str]) -> float:
         """The cheapest of the options that take most of these pods, and so on for the rest."""
@@ -142,7 +142,8 @@ class _Basket:
         return self._remainders[pods]
 
     def _part(self, option: _Option, pods: frozenset[str]) -> float:
-        demand = total([option.offer.pods[uid] for uid in pods])
+        whole = len(pods) == len(option.pods)
+        demand = option.demand if whole else total([option.offer.pods[uid] for uid in pods])
         share = _fill(demand, option.room) / (_fill(option.demand, option.room) or 1.0)
         count = max(1, math.ceil(option.offer.count * share - _SAME))
         return option.price * count - self._credit(option, count, demand)

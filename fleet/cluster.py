@@ -130,6 +130,16 @@ class Host:
         return tuple(pod for pod in self.movable if not pod.shape.expendable)
 
     @cached_property
+    def needs(self) -> Resources:
+        """Requests of the evictees."""
+        return total([pod.shape.requests for pod in self.evictees])
+
+    @cached_property
+    def largest(self) -> Resources:
+        """Requests of the evictee that asks for most CPU."""
+        return max([pod.shape.requests for pod in self.evictees], default=NOTHING)
+
+    @cached_property
     def shapes(self) -> Counter[Shape]:
         """How many pods of each shape stay on it, not counting those that are terminating."""
         return Counter(pod.shape for pod in self.pods if not pod.terminating)

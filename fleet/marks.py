@@ -12,8 +12,6 @@ REPLACES = PREFIX + "replacement"
 """Node annotation on a node that is being replaced: the purchase it waits for, as JSON."""
 WRITER = PREFIX + "writer"
 """Node annotation beside a load taint: the replica that placed it, which alone lifts it on stopping."""
-PUBLISHED = PREFIX + "published"
-"""Node annotation listing, with commas, the annotations outside our prefix that we wrote."""
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OUR_DELETION_COST = PREFIX + "deletion-cost"

@@ -26,6 +26,8 @@ class Neighbours:
         self._repellers = [
             (s, term) for s in self._shapes for term in s.pod_terms if term.anti and term.required
         ]
+        self.matter = any(shape.pod_terms or shape.spreads for shape in self._shapes)
+        """Whether any pod in the cluster has such rules."""
         self._repelled: dict[Shape, list[tuple[Shape, PodTerm]]] = {}
         self._selected: dict[tuple[Selector, tuple[str, ...] | None], frozenset[Shape]] = {}
         self._counts: dict[tuple[frozenset[Shape], str], Counter[str | None]] = {}

@@ -88,6 +88,8 @@ class Advice:
     caps: Mapping[str, int] = field(default_factory=dict)
     """Sizes that groups should stop at for now, so that a large batch is bought as a mix."""
     mix: tuple[Kind, ...] = ()
+    pinned: float = 0.0
+    """The share of the pending pods that will never be moved once they run."""
 
 
 @dataclass(frozen=True)

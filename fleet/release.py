@@ -9,9 +9,11 @@ from collections.abc import Collection, Mapping
 
 from fleet import marks, quantity
 from fleet.blockers import Blocker
+from fleet.floor import Rates
 from fleet.review import LEAST_SAVING, Review, patience, pool_of
 from fleet.scene import Site
 from fleet.space import Trial
+from fleet.steering import usefulness
 
 BOOT_ALLOWANCE = 600.0
 """A node that has never been Ready counts as dead after this long."""
@@ -26,11 +28,11 @@ class Releaser:
     """Keeps the timers. After a restart they start again, which only delays a release."""
 
     def __init__(self) -> None:
-        self.unneeded: dict[str, float] = {}
+        self._unneeded: dict[str, float] = {}
         """Since when each node could have gone."""
         self._released: dict[str, float] = {}
         self._refused: dict[str, float] = {}
-        self._examined: dict[str, float] = {}
+        self._tried: dict[str, float] = {}
 
     def screen(self, review: Review, hot: Mapping[str, str], blocked: Mapping[str, Blocker]) -> list[Site]:
         """Settle the nodes that need no weighing, and return the rest."""
@@ -80,14 +82,18 @@ class Releaser:
         """
         now = review.scene.now
         unneeded, released, needed = {}, {}, []
-        self._examined = {site.name: self._examined.get(site.name, 0.0) for site in candidates}
-        for site in sorted(candidates, key=lambda site: (site.name not in replaced, self._turn(site))):
+        for site in sorted(
+            candidates, key=lambda site: (site.name not in replaced, self._turn(site, review.rates))
+        ):
             name, node = site.name, site.host.node
             if review.space.effort < 0 and site.host.evictees:
                 review.hold(site, "unexamined", "other nodes are being examined first")
                 review.wake(now + 1)
                 continue
-            self._examined[name] = now
+            if not review.space.could_hold(site):
+                review.hold(site, "needed", "its pods need more room than the other nodes have free")
+                needed.append(site)
+                continue
             trial = review.space.trial([site])
             saving = site.price - sum(
                 _idle_price(to.site) for to in {m.to for m in trial.moves} if name not in replaced
@@ -96,7 +102,7 @@ class Releaser:
                 review.hold(site, *objection)
                 needed += [site] if objection.code in ("needed", "minimum") else []
                 continue
-            since = unneeded[name] = self.unneeded.get(name, now)
+            since = unneeded[name] = self._unneeded.get(name, now)
             cooled = node.created + pool_of(site).pace.cooldown
             due = max(since + patience([site], saving or math.inf), cooled)
             what = f"its {len(trial.moves)} pod(s) fit elsewhere" if trial.moves else "it is empty"
@@ -120,19 +126,26 @@ class Releaser:
                 else:
                     code = "consolidated" if trial.moves else "empty"
                     review.release(site, code, f"{what}, which saves ${saving:.4f}/h", trial.moves)
-        self.unneeded, self._released = unneeded, released
+        self._unneeded, self._released = unneeded, released
+        tried = {site.name: now for site in needed}
+        self._tried = {
+            s.name: tried.get(s.name, self._tried.get(s.name, 0.0))
+            for s in candidates
+            if s.name not in unneeded and review.space.effort < 0
+        }
         return needed
 
-    def _turn(self, site: Site) -> tuple[bool, bool, bool, float, float, str]:
-        """Releases under way, then empty nodes, then the most money for the fewest pods."""
-        yield_ = site.price / (site.host.demand.pods or 0.5)
-        waited = 0.0 if site.name in self.unneeded else self._examined[site.name]
+    def _turn(self, site: Site, rates: Rates) -> tuple[bool, bool, float, float, str]:
+        """Releases under way, then empty nodes, then the least useful.
+
+        Where a pass cannot examine every node, those found needed in the last one go to the back.
+        """
+        last_try = self._tried.get(site.name, 0.0)
         return (
             site.name not in self._released,
             bool(site.host.evictees),
-            site.name not in self.unneeded,
-            waited,
-            -yield_,
+            last_try,
+            usefulness(site, rates),
             site.name,
         )
 

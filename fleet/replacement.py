@@ -17,6 +17,8 @@ from fleet.review import Review, patience, pool_of
 from fleet.scene import Scene, Site
 
 SEARCH_EVERY = 30.0
+SEARCH_ANYWAY = 600.0
+RISE = 0.15
 ORDER_WITHIN = 60.0
 """The autoscaler may have a group backed off for reasons of its own, and then never places the order."""
 FINISH_WITHIN = 900.0
@@ -44,19 +46,22 @@ class Replacer:
         self._setbacks: dict[str, tuple[float, float, str]] = {}
         """By group: when to try again, how long that wait was, and what went wrong."""
         self._offered: dict[str, float] = {}
-        self._searched: tuple[float, object] = (-math.inf, None)
+        self._search = swaps.Search()
+        self._searched_at = -math.inf
+        self._offers: object = None
         self._ripe_at = math.inf
+        self._least_waste = 0.0
 
-    def moving(self, scene: Scene) -> tuple[set[str], set[str]]:
-        """The names of the nodes being replaced, and of those bought for them. Call it first in a pass."""
+    def resume(self, scene: Scene) -> set[str]:
+        """Take up swaps found on nodes, and return the names of all the nodes being replaced."""
         stored = {swap for site in scene.elastic if (swap := _stored(site))}
         self._ended &= stored
         self._swaps += sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
         for swap in self._swaps[:]:
-            if not (scene.config.features.replace and all(id_ in scene.groups for id_ in swap.buy)):
+            features = scene.config.features
+            if not (features.replace and features.hold_and_release and scene.groups.keys() >= set(swap.buy)):
                 self._end(swap)
-        old = {name for swap in self._swaps for name in swap.old}
-        return old, {site.name for swap in self._swaps for site in _bought(scene, swap)}
+        return {name for swap in self._swaps for name in swap.old}
 
     def follow(self, review: Review, candidates: list[Site]) -> list[Site]:
         """Move each swap along, and return the candidates that are left to weigh."""
@@ -90,21 +95,30 @@ class Replacer:
             return
         for until, _, _ in self._setbacks.values():
             review.wake(until)
-        groups = self._sellers(review)
         sites = []
         for site in needed:
             cooled = site.host.node.created + pool_of(site).pace.cooldown
             review.wake(cooled)
             if now >= cooled and site.name not in taken and not review.queue(site):
                 sites.append(site)
-        inputs = ([site.host for site in scene.sites.values()], [s.name for s in sites], groups, scene.config)
-        last, seen = self._searched
-        next_search = last + SEARCH_EVERY if inputs != seen else math.inf
-        if now < min(next_search, self._ripe_at):
-            review.wake(min(next_search, self._ripe_at))
+        # A search is dear, so it runs soon only when waste has grown since the last one.
+        waste = sum([site.price - review.rates.value(site.host.demand) for site in sites])
+        self._least_waste = min(self._least_waste, waste)
+        grown = waste > self._least_waste + RISE * min([site.price for site in sites], default=0)
+        offers = (
+            scene.config,
+            {g.id for g in scene.groups.values() if g.can_grow and not self._is_shy(g, now)},
+        )
+        if offers != self._offers:
+            self._offers, self._searched_at, grown = offers, min(self._searched_at, now - SEARCH_EVERY), True
+            self._search.forget()
+        due = min(self._searched_at + (SEARCH_EVERY if grown else SEARCH_ANYWAY), self._ripe_at)
+        if now < due:
+            review.wake(due)
             return
-        self._searched, self._ripe_at = (now, inputs), math.inf
-        proposal = swaps.best_swap(review, sites, groups)
+        self._searched_at, self._ripe_at, self._least_waste = now, math.inf, waste
+        review.wake(now + SEARCH_ANYWAY)
+        proposal = self._search.best(review, sites, self._sellers(review))
         self._offered = {s.name: self._offered.get(s.name, now) for s in (proposal.old if proposal else ())}
         if proposal is None:
             return
@@ -114,21 +128,24 @@ class Replacer:
             review.wake(ripe_at)
             return
         self._offered = {}
-        swap = Swap(now, tuple(site.name for site in proposal.old), tuple(group.id for group in proposal.new))
+        swap = Swap(now, tuple(site.name for site in proposal.old), proposal.new)
         self._swaps.append(swap)
+        self._least_waste = -math.inf
         self._advance(review, swap, set(swap.old))
 
-    def _sellers(self, review: Review) -> list[Group]:
-        """Groups to buy from: of identical ones, the emptiest; never one that is already growing."""
+    def _is_shy(self, group: Group, now: float) -> bool:
+        return group.id in self._setbacks and now < self._setbacks[group.id][0]
+
+    def _sellers(self, review: Review) -> list[str]:
+        """Groups to buy from, the smallest first; never one that is already growing."""
         scene = review.scene
-        busy = {id_ for swap in self._swaps for id_ in swap.buy}
-        busy |= {id_ for id_, (until, _, _) in self._setbacks.items() if until > scene.now}
+        busy = {*scene.coming, *(id_ for swap in self._swaps for id_ in swap.buy)}
         allowance = Allowance(scene.config, list(scene.groups.values()), review.advice)
-        coming = _coming(scene)
         return [
-            group
+            group.id
             for group in sorted(scene.groups.values(), key=lambda each: (each.target, each.id))
-            if group.can_grow and group.id not in busy and coming[group.id] <= 0 and allowance.room(group)[0]
+            if group.can_grow and group.id not in busy and not self._is_shy(group, scene.now)
+            if allowance.room(group)[0]
         ]
 
     def _advance(self, review: Review, swap: Swap, free: set[str]) -> str | None:
@@ -148,15 +165,16 @@ class Replacer:
         if awaited:
             if setback := self._order(review, swap, awaited):
                 return setback
-            groups = [scene.groups[id_] for id_ in awaited.elements()]
-            review.space.commit(old, review.space.trial(old, swaps.bins_for(review, groups)).moves)
+            review.space.commit(
+                old, review.space.trial(old, swaps.bins_for(review, list(awaited.elements()))).moves
+            )
             for site in old:
                 review.hold(
                     site, "replacing", f"it goes once a cheaper node of {', '.join(awaited)} is Ready"
                 )
         elif not review.space.trial(old).stuck:
             self.due.update(site.name for site in old)
-        elif len(old) == len(swap.old) and not scene.cluster.pending:
+        elif not any(site.leaving and site.host.evictees for site in present):
             return "its pods no longer fit on the new nodes"
         for site in old:
             review.space.close(site.name)
@@ -166,13 +184,12 @@ class Replacer:
         return None
 
     def _order(self, review: Review, swap: Swap, awaited: Counter[str]) -> str:
-        coming = _coming(review.scene)
         floors = {}
         for id_, count in awaited.items():
             group = review.scene.groups[id_]
             if not group.can_grow:
                 return group.ban or group.problem or "the group cannot grow"
-            if (missing := count - max(0, coming[id_])) > 0:
+            if (missing := count - review.scene.coming[id_]) > 0:
                 if review.scene.now >= swap.at + ORDER_WITHIN:
                     return "no node was ordered, or it was lost"
                 floors[id_] = group.target + missing
@@ -182,6 +199,7 @@ class Replacer:
 
     def _end(self, swap: Swap) -> None:
         self._swaps.remove(swap)
+        self._least_waste = -math.inf
         self._ended.add(swap)
 
     def _note(self, group: str, setback: str, now: float) -> None:
@@ -207,12 +225,3 @@ def _bought(scene: Scene, swap: Swap) -> list[Site]:
             wanted[site.group.id] -= 1
             bought.append(site)
     return bought
-
-
-def _coming(scene: Scene) -> Counter[str]:
-    """Nodes of each group that are ordered and have yet to be Ready."""
-    coming = Counter({group.id: group.target for group in scene.groups.values()})
-    for site in scene.elastic:
-        if site.group and site.host.node.provider_id not in site.group.leaving:
-            coming[site.group.id] -= not site.host.node.starting
-    return coming

@@ -8,14 +8,14 @@ from fleet import ca_flags, marks, schedules, utilisation
 from fleet.blockers import Blocker, Blockers
 from fleet.config.pools import Pool
 from fleet.floor import Rates
-from fleet.plan import Advice, NodeMarks, Verdict
+from fleet.plan import Advice
 from fleet.resources import NOTHING, Resources
 from fleet.scene import Scene, Site
 from fleet.space import Bin, Move, Space
 
 MOVE_COST = 0.0005
 """What evicting one pod is taken to cost, in dollars."""
-LEAST_SAVING = 0.1
+LEAST_SAVING = 0.03
 """No pod is moved to save less than this share of what its node costs."""
 
 
@@ -42,7 +42,8 @@ class Review:
         self.blockers = blockers
         self.advice = advice
         self.rates = rates
-        self.verdicts: dict[str, Verdict] = {}
+        self.verdicts: dict[str, tuple[str, str, str]] = {}
+        """Each node's state, with the code and the text of the reason."""
         self.wake_at = math.inf
         self._sizes: Counter[str] = Counter()
         for group in scene.groups.values():
@@ -61,10 +62,10 @@ class Review:
             self.wake_at = min(self.wake_at, at)
 
     def hold(self, site: Site, code: str, reason: str) -> None:
-        self.verdicts[site.name] = Verdict(NodeMarks(marks.HELD), code, reason)
+        self.verdicts[site.name] = (marks.HELD, code, reason)
 
     def release(self, site: Site, code: str, reason: str, moves: Sequence[Move] = ()) -> None:
-        self.verdicts[site.name] = Verdict(NodeMarks(marks.RELEASED), code, reason)
+        self.verdicts[site.name] = (marks.RELEASED, code, reason)
         pool = pool_of(site).name
         if site.group and site.host.node.provider_id not in site.group.leaving:
             self._going[pool] += 1

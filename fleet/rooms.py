@@ -1,5 +1,7 @@
 """How much a group's next node will really hold, learnt from its real nodes and the cluster's DaemonSets."""
 
+from functools import lru_cache
+
 from fleet import fit, quantity
 from fleet.groups import Machine
 from fleet.plan import Notice, Room
@@ -40,12 +42,16 @@ class Surveyor:
                 for d in scene.cluster.daemon_sets
                 if fit.suits(d.shape, labels, machine.taints)
             ]
-            usable = allocatable.minus(total([static, *daemons]))
-            rooms[group.id] = Room(allocatable, Resources(*(max(0, amount) for amount in usable)))
-            if gap := mismatch(machine.allocatable, allocatable):
+            rooms[group.id] = _room(allocatable, static, *daemons)
+            if allocatable != machine.allocatable and (gap := mismatch(machine.allocatable, allocatable)):
                 notices.append(Notice("template-mismatch", group.id, f"Nodes of {group.id} have {gap}."))
         self._seen = seen
         return rooms, notices
+
+
+@lru_cache(maxsize=512)
+def _room(allocatable: Resources, *residents: Resources) -> Room:
+    return Room(allocatable, Resources(*(max(0, amount) for amount in allocatable.minus(total(residents)))))
 
 
 def mismatch(template: Resources, real: Resources) -> str:

@@ -1,12 +1,15 @@
 """One moment of the whole system: the configuration, the groups and the cluster, joined up."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from fleet.cluster import Cluster, Host
 from fleet.config import Config
 from fleet.config.pools import Pool
 from fleet.groups import Group
+from fleet.resources import Resources, total
 
 
 class Site(NamedTuple):
@@ -36,6 +39,21 @@ class Scene:
             for name, host in cluster.hosts.items()
         }
         self.elastic = [site for site in self.sites.values() if site.elastic]
+
+    @cached_property
+    def coming(self) -> Counter[str]:
+        """Nodes of each elastic group that are ordered and have yet to be Ready."""
+        coming = Counter({group.id: group.target for group in self.groups.values() if group.elastic})
+        for site in self.elastic:
+            if site.group and site.host.node.provider_id not in site.group.leaving:
+                coming[site.group.id] -= not site.host.node.starting
+        return +coming
+
+    @cached_property
+    def others(self) -> tuple[int, Resources]:
+        """The number and capacity of the nodes that no group's machine describes."""
+        sites = [s for s in self.sites.values() if not (s.elastic or (s.group and s.group.machine))]
+        return len(sites), total([site.host.node.capacity for site in sites])
 
     def _site(self, name: str, host: Host, group: Group | None) -> Site:
         if group is None or not self.pools[group.pool].migs:

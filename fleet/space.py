@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from fleet import fit, marks
@@ -17,12 +18,13 @@ from fleet.groups import Group
 from fleet.heat import Heat
 from fleet.neighbours import Change, Labels, Neighbours
 from fleet.plan import Room
-from fleet.resources import Extended, Resources
+from fleet.resources import Extended, Resources, total
 from fleet.scene import Scene, Site
 
 EFFORT = 600_000
 """Pod-against-node checks in one pass. It keeps a pass short in the largest clusters; the rest waits."""
 _SAMPLE = 40
+_SIZE = attrgetter("shape.requests")
 
 
 @dataclass(eq=False, slots=True)
@@ -78,6 +80,7 @@ class Space:
             node, free = site.host.node, site.host.free
             if site.host.usable and not site.leaving and name not in self._heat.hot and free.holds(least):
                 soft = sum(t.effect == "PreferNoSchedule" and t != marks.ELASTIC for t in node.taints)
+                hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule"])
                 spare = self._heat.spare.get(name)
                 pool = site.pool.name if site.pool else ""
                 soft += name in self._shunned
@@ -85,7 +88,7 @@ class Space:
                     Bin(
                         name,
                         node.labels,
-                        node.taints,
+                        hard,
                         node.allocatable,
                         free,
                         soft,
@@ -97,8 +100,30 @@ class Space:
                 )
         return sorted(bins, key=lambda each: (each.shunned, -_emptiness(each, each.free), each.name))
 
-    def new_bin(self, group: Group, room: Room, serial: int, shunned: bool) -> Bin:
+    @cached_property
+    def _slack(self) -> Resources:
+        return total([each.free for each in self.bins])
+
+    def room_beside(self, sites: Sequence[Site]) -> Resources:
+        """The free room of all the other nodes together."""
+        return self._slack.minus(total([site.host.free for site in sites if site.name in self._binned]))
+
+    def could_hold(self, site: Site) -> bool:
+        """Whether the other nodes have room for a node's pods in sum, and for the largest of them."""
+        if not site.host.evictees:
+            return True
+        cpu, memory = site.host.largest[:2]
+        return self.room_beside([site]).holds(site.host.needs) and any(
+            each.free[0] >= cpu and each.free[1] >= memory and each.site is not site for each in self.bins
+        )
+
+    @cached_property
+    def _binned(self) -> set[str]:
+        return {each.name for each in self.bins}
+
+    def new_bin(self, group: Group, room: Room, serial: int) -> Bin:
         assert group.machine
+        shunned = self._scene.config.features.fill_fixed_first
         name = f"{group.id}#{serial}"
         labels = {ZONE_LABEL: group.zone, **group.machine.labels, HOST_LABEL: name}
         spare = self._heat.spare_when_new(self._scene.pools[group.pool], group.machine)
@@ -113,7 +138,7 @@ class Space:
 
     def trial(self, sites: Sequence[Site], new: Sequence[Bin] = (), thorough: bool = False) -> Trial:
         """Try emptying some nodes; nothing changes. If `thorough`, carry on past a pod that is stuck."""
-        pods = sorted((pod for site in sites for pod in site.host.evictees), key=lambda p: p.shape.requests)
+        pods = sorted([pod for site in sites for pod in site.host.evictees], key=_SIZE)
         first = self._run(pods[::-1], sites, new, thorough)
         if first.stuck or not pods or pods[0].shape.requests == pods[-1].shape.requests:
             return first
@@ -133,7 +158,7 @@ class Space:
             self.receiving.add(move.to.name)
 
     def _leave(self, sites: Sequence[Site]) -> None:
-        for site in sites:
+        for site in sites if self._neighbours.matter else ():
             self._gone.append(site.host.node.labels)
             self._changes += [(pod.shape, site.host.node.labels, -1) for pod in site.host.movable]
 
@@ -172,8 +197,9 @@ class Space:
         shape = pod.shape
         host = self._scene.cluster.hosts.get(pod.node)
         origin = host.node.labels if host else {}
-        tests = self._neighbours.tests(shape, origin, self._changes, self._gone)
-        self.effort -= len(tests) * (len(self._changes) + len(bins)) // 4
+        tests = self._neighbours.matter and self._neighbours.tests(shape, origin, self._changes, self._gone)
+        if tests:
+            self.effort -= len(tests) * (len(self._changes) + len(bins)) // 4
         cpu, memory = shape.requests[:2]
         picky = bool(tests or shape.picky)
         best, best_rank, found = None, (0, 0.0), 0
@@ -186,7 +212,7 @@ class Space:
                 break
             if picky or each.taints:
                 self.effort -= 4
-                if not (_admits(each, shape, origin) and all(test(each.labels) for test in tests)):
+                if not (_admits(each, shape, origin) and all(test(each.labels) for test in tests or ())):
                     continue
             found += 1
             rank = (-each.shunned, _emptiness(each, (free[0] - cpu, free[1] - memory)))

@@ -1,111 +1,133 @@
-"""The search for nodes whose pods would run for less on other machines."""
+"""The search for nodes whose pods would run for less on other machines.
+
+Sums of room and prices pick the promising swaps cheaply. Only the best few are then tried pod by pod, and
+one that fails is not tried again until there is more room for it.
+"""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
 from fleet.bounds import Allowance
-from fleet.groups import Group
 from fleet.resources import Resources, total
 from fleet.review import LEAST_SAVING, MOVE_COST, Review, pool_of
 from fleet.scene import Site
 from fleet.space import Bin
 
-SHORTLIST = 6
-MOST_OLD = 3
-MOST_NEW = 2
-MOST_MACHINES = 16
-MOST_TRIALS = 24
+LONGLIST, SHORTLIST = 12, 6
+MOST_OLD, MOST_NEW = 3, 2
+MOST_MACHINES = 24
+MOST_TRIALS = 16
 PAYBACK = 1.0
 """Hours within which a swap has to earn back its evictions and the time that both sets of nodes run."""
 OVERLAP = 100 / 3600
 """Hours that old and new nodes are both paid for."""
-OPEN_NEW = False
 
 
 class Proposal(NamedTuple):
     old: tuple[Site, ...]
-    new: tuple[Group, ...]
+    new: tuple[str, ...]
+    """A group id for each node to buy."""
     saving: float
     """Dollars an hour."""
     gain: float
+    elsewhere: float
+    """The worth of the free room on the other nodes."""
 
 
 class _Purchase(NamedTuple):
     price: float
     room: Resources
     priority: int
-    groups: tuple[Group, ...]
+    groups: tuple[str, ...]
 
 
-def bins_for(review: Review, groups: Sequence[Group]) -> list[Bin]:
-    shunned = review.scene.config.features.fill_fixed_first and not OPEN_NEW
-    return [review.space.new_bin(g, review.advice.rooms[g.id], n, shunned) for n, g in enumerate(groups)]
+def bins_for(review: Review, groups: Sequence[str]) -> list[Bin]:
+    scene, rooms = review.scene, review.advice.rooms
+    return [review.space.new_bin(scene.groups[id_], rooms[id_], serial) for serial, id_ in enumerate(groups)]
 
 
-def best_swap(review: Review, sites: Sequence[Site], groups: Sequence[Group]) -> Proposal | None:
-    """The most gainful swap of some of `sites` for nodes of `groups` that the scheduler would carry out."""
-    by_waste = sorted(sites, key=lambda site: (review.rates.value(site.host.demand) - site.price, site.name))
-    proposals = sorted(_promising(review, by_waste[:SHORTLIST], groups), key=lambda each: -each.gain)
-    for proposal in proposals[:MOST_TRIALS]:
-        new = bins_for(review, proposal.new)
-        trial = review.space.trial(proposal.old, new)
-        if trial.stuck or not {move.to for move in trial.moves}.issuperset(new):
-            continue
-        if not review.objection(proposal.old, trial.moves, new) and _affordable(review, proposal.new):
-            return proposal
-    return None
+class Search:
+    def __init__(self) -> None:
+        self._failed: dict[object, float] = {}
+
+    def best(self, review: Review, sites: Sequence[Site], groups: Sequence[str]) -> Proposal | None:
+        """The best swap of some of `sites` for nodes of `groups` that the scheduler would carry out."""
+        proposals = sorted(_promising(review, sites, groups), key=lambda each: -each.gain)
+        before, self._failed, trials = self._failed, {}, 0
+        found = None
+        for proposal in proposals:
+            key = (*((site.name, site.host.needs) for site in proposal.old), proposal.new)
+            if proposal.elsewhere <= before.get(key, -1.0):
+                self._failed[key] = before[key]
+            elif found is None and trials < MOST_TRIALS and review.space.effort > 0:
+                trials += 1
+                if _works(review, proposal):
+                    found = proposal
+                else:
+                    self._failed[key] = proposal.elsewhere
+        return found
+
+    def forget(self) -> None:
+        self._failed = {}
 
 
-def _promising(review: Review, sites: list[Site], groups: Sequence[Group]) -> Iterator[Proposal]:
-    """For each set of nodes, the cheapest purchases that have room in sum. Only a trial can say more."""
-    purchases = _purchases(review, groups)
-    homeless, largest = {}, {}
-    for site in sites:
-        stuck = [pod.shape.requests for pod in review.space.trial([site], thorough=True).stuck]
-        homeless[site.name] = total(stuck)
-        largest[site.name] = Resources(*map(max, zip(*stuck, strict=True)))
-    whole = {site.name: total([pod.shape.requests for pod in site.host.evictees]) for site in sites}
+def _works(review: Review, proposal: Proposal) -> bool:
+    new = bins_for(review, proposal.new)
+    trial = review.space.trial(proposal.old, new)
+    if trial.stuck or not {move.to for move in trial.moves}.issuperset(new):
+        return False
+    # The new nodes come before the old ones go, so both must fit under the maxima and limits.
+    allowance = Allowance(review.scene.config, list(review.scene.groups.values()), review.advice)
+    for id_ in proposal.new:
+        if not allowance.room(review.scene.groups[id_])[0]:
+            return False
+        allowance.spend(review.scene.groups[id_], 1)
+    return not review.objection(proposal.old, trial.moves, new)
+
+
+def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> Iterator[Proposal]:
+    """For each set of wasteful nodes, the cheapest purchases that have room for its pods in sum."""
+    scene, space, value = review.scene, review.space, review.rates.value
+    singles = (
+        _Purchase(machine.price, review.advice.rooms[id_].usable, scene.pools[group.pool].priority, (id_,))
+        for id_ in groups
+        if (machine := (group := scene.groups[id_]).machine)
+    )
+    purchases = _combined(tuple(singles))
+    sites = sorted(sites, key=lambda site: (value(site.host.demand) - site.price, site.name))[:LONGLIST]
+    homeless = {
+        site.name: total([pod.shape.requests for pod in space.trial([site], thorough=True).stuck])
+        for site in sites
+    }
+    sites = sorted(sites, key=lambda site: value(homeless[site.name]) - site.price)[:SHORTLIST]
     for size in range(1, MOST_OLD + 1):
-        for old in combinations(sites, size):
-            price = sum(site.price for site in old)
-            priority = max(pool_of(site).priority for site in old)
-            moves = sum(site.host.demand.pods / pool_of(site).pace.thrift for site in old)
-            least = total([homeless[site.name] for site in old])
-            everything = total([whole[site.name] for site in old])
-            tight = 0
+        for old in combinations(sorted(sites, key=lambda site: site.name), size):
+            price = sum([site.price for site in old])
+            priority = max([pool_of(site).priority for site in old])
+            upset = MOVE_COST * sum([site.host.demand.pods / pool_of(site).pace.thrift for site in old])
+            everything, elsewhere = total([site.host.needs for site in old]), space.room_beside(old)
+            least = Resources(*map(max, total([homeless[s.name] for s in old]), everything.minus(elsewhere)))
+            offered = 0
             for purchase in purchases:
                 saving = price - purchase.price
-                gain = saving * PAYBACK - moves * MOVE_COST - purchase.price * OVERLAP
-                if saving < LEAST_SAVING * price or gain <= 0:
+                gain = saving * PAYBACK - upset - purchase.price * OVERLAP
+                if saving < LEAST_SAVING * price or gain <= 0 or offered == 6:
                     break
-                if purchase.priority < priority or not purchase.room.holds(least):
-                    continue
-                roomy = purchase.room.holds(everything)
-                if roomy or tight < 2:
-                    yield Proposal(old, purchase.groups, saving, gain)
-                tight += 1
-                if roomy and tight > 3:
-                    break
+                fits = purchase.room.holds(least if offered < 3 else everything)
+                if fits and purchase.priority >= priority:
+                    offered += 1
+                    yield Proposal(old, purchase.groups, saving, gain, value(elsewhere))
 
 
-def _purchases(review: Review, groups: Sequence[Group]) -> list[_Purchase]:
-    """What could be bought, cheapest first."""
-    purchases = []
-    for count in range(1, MOST_NEW + 1):
-        for chosen in combinations_with_replacement(groups, count):
-            price = sum(group.machine.price for group in chosen if group.machine)
-            room = total([review.advice.rooms[group.id].usable for group in chosen])
-            priority = min(review.scene.pools[group.pool].priority for group in chosen)
-            purchases.append(_Purchase(price, room, priority, chosen))
+@lru_cache(maxsize=64)
+def _combined(singles: tuple[_Purchase, ...]) -> list[_Purchase]:
+    """What could be bought, cheapest first. Of identical machines, pairs use only the first group."""
+    distinct = list({each[:3]: each for each in reversed(singles)}.values())[-MOST_MACHINES:]
+    purchases = list(singles)
+    for count in range(2, MOST_NEW + 1):
+        for chosen in combinations_with_replacement(distinct, count):
+            prices, rooms, priorities, groups = zip(*chosen, strict=True)
+            purchases.append(_Purchase(sum(prices), total(rooms), min(priorities), sum(groups, ())))
     return sorted(purchases, key=lambda each: (each.price, len(each.groups)))
-
-
-def _affordable(review: Review, new: Sequence[Group]) -> bool:
-    """The new nodes come before the old ones go, so both must fit under the maxima and limits."""
-    allowance = Allowance(review.scene.config, list(review.scene.groups.values()), review.advice)
-    for group in new:
-        if not allowance.room(group)[0]:
-            return False
-        allowance.spend(group, 1)
-    return True

@@ -33,6 +33,10 @@ class Features(Section):
     """Release nodes whose pods fit elsewhere. Off, only empty nodes go."""
     replace: bool = True
     """Swap nodes for cheaper ones."""
+    look_ahead: bool = True
+    """Value a new node's spare room by the pods that the cluster runs."""
+    mixed_purchases: bool = True
+    """Buy the last node of a batch from a smaller pool."""
     interrupt_jobs: bool = False
     """Allow a running Job to be evicted to save money."""
 
