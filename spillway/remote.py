@@ -46,8 +46,8 @@ def locate(url: str | None, path: Path | None) -> str:
     try:
         return f"http://{config_file.load(path or DEFAULT_FILE).http.address.local}"
     except config_file.BadConfig as error:
-        error.message += "\nA running Spillway keeps its last good configuration; reach it with --url."
-        raise
+        hint = "A running Spillway keeps its last good configuration; reach it with --url."
+        raise click.UsageError(f"{error.message}\n{hint}") from None
 
 
 def fetch(url: str, page: str, kind: type[T], /, **query: str) -> T:
