@@ -14,7 +14,7 @@ from functools import partial
 from fleet.config import Config
 from fleet.config.pools import Pool
 from provider.catalogue import Catalogue
-from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Tally, Transient
+from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Tally
 from provider.ledger import SETTLE, Ledger
 from provider.state import Job, State
 
@@ -184,13 +184,10 @@ class Poller:
         ledgers = [each for each in self._state.ledgers.values() if each.mig.location == location]
         try:
             operations = self._gce.unfinished_operations(location)
-        except Transient as error:
+        except GceError as error:
             for ledger in ledgers:
                 ledger.error = str(error)
             raise
-        except GceError as error:
-            log.warning("cannot tell whether another replica's writes have ended: %s", error)
-            operations = []
         with self._state.lock:
             for ledger in ledgers:
                 if takeover == self._takeovers and ledger.behind == "operations":

@@ -254,3 +254,12 @@ def test_a_long_scan_interval_is_not_a_takeover_every_loop(rig):
         provider.refresh()
         provider.step()
     assert sum(call.method == "listOperations" for call in rig.cloud.calls) <= 3
+
+
+def test_a_pool_waits_a_minute_when_operations_cannot_be_listed(rig):
+    rig.cloud.fail("denied", "listOperations", times=None)
+    rig.start(elastic("burst", A))
+    rig.run(55)
+    assert rig.sizes(A) == (0, 0, 0)
+    rig.run(10)
+    assert rig.sizes(A) == (0, 0, 10)
