@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleet.cluster import Budget, Host, Pod, Shape
-from fleet.constraints import matches
+from fleet.constraints import Selectors
 from fleet.scene import Scene
 
 _RECREATED_BY = {"ReplicaSet", "ReplicationController", "StatefulSet", "Job"}
@@ -19,9 +19,8 @@ class Blocker(NamedTuple):
 class Blockers:
     def __init__(self, scene: Scene) -> None:
         self._interrupt_jobs = scene.config.features.interrupt_jobs
-        self._budgets: dict[str, list[Budget]] = {}
-        for budget in scene.cluster.budgets:
-            self._budgets.setdefault(budget.namespace, []).append(budget)
+        self._budgets = scene.cluster.budgets
+        self._index = Selectors((budget.selector, budget) for budget in self._budgets)
         self._covering: dict[Shape, list[Budget]] = {}
         self._lasting: dict[Shape, Blocker | None] = {}
         self._spent: Counter[Budget] = Counter()
@@ -60,8 +59,8 @@ class Blockers:
 
     def _cover(self, shape: Shape) -> list[Budget]:
         if shape not in self._covering:
-            budgets = self._budgets.get(shape.namespace, ())
-            self._covering[shape] = [budget for budget in budgets if matches(budget.selector, shape.labels)]
+            budgets = self._index.matching(shape.labels)
+            self._covering[shape] = [budget for budget in budgets if budget.namespace == shape.namespace]
         return self._covering[shape]
 
     def _judge(self, shape: Shape) -> Blocker | None:

@@ -1,7 +1,9 @@
 """Kubernetes' vocabulary for where a pod may run: selectors, taints, affinity and spread."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 HOST_LABEL = "kubernetes.io/hostname"
@@ -41,6 +43,27 @@ def selector(labels: Mapping[str, str]) -> Selector:
 
 def matches(requirements: Selector, labels: Mapping[str, str]) -> bool:
     return all(each.met_by(labels.get(each.key)) for each in requirements)
+
+
+def anchors(requirements: Selector) -> list[tuple[str, str]] | None:
+    """Labels of which anything that matches must have one, to look it up by. None if there are none."""
+    listed = [each for each in requirements if each.operator == "In"]
+    return [(listed[-1].key, value) for value in set(listed[-1].values)] if listed else None
+
+
+class Selectors(Generic[T]):
+    """Things that each have a selector, found by the labels they match without trying every one."""
+
+    def __init__(self, items: Iterable[tuple[Selector, T]]) -> None:
+        self._index: dict[tuple[str, str] | None, list[tuple[Selector, T]]] = {}
+        for item in items:
+            labels = anchors(item[0])
+            for label in labels if labels else (None,):
+                self._index.setdefault(label, []).append(item)
+
+    def matching(self, labels: Mapping[str, str]) -> list[T]:
+        near = (item for label in (None, *labels.items()) for item in self._index.get(label, ()))
+        return [thing for requirements, thing in near if matches(requirements, labels)] if self._index else []
 
 
 class Taint(NamedTuple):

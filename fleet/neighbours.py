@@ -10,7 +10,7 @@ from functools import cached_property
 
 from fleet import fit
 from fleet.cluster import Shape
-from fleet.constraints import PodTerm, Selector, Spread, matches
+from fleet.constraints import PodTerm, Selector, Selectors, Spread, anchors, matches
 from fleet.scene import Scene
 
 Labels = Mapping[str, str]
@@ -23,9 +23,8 @@ class Neighbours:
     def __init__(self, scene: Scene, shapes: Iterable[Shape]) -> None:
         self._scene = scene
         self._shapes = tuple(shapes)
-        self._repellers = [
-            (s, term) for s in self._shapes for term in s.pod_terms if term.anti and term.required
-        ]
+        terms = ((shape, term) for shape in self._shapes for term in shape.pod_terms)
+        self._repellers = Selectors((t.selector, (shape, t)) for shape, t in terms if t.anti and t.required)
         self.matter = any(shape.pod_terms or shape.spreads for shape in self._shapes)
         """Whether any pod in the cluster has such rules."""
         self._repelled: dict[Shape, list[tuple[Shape, PodTerm]]] = {}
@@ -35,13 +34,10 @@ class Neighbours:
 
     def tests(self, shape: Shape, origin: Labels, changes: list[Change], gone: list[Labels]) -> list[Test]:
         """What a node's labels must pass to take a pod, after `changes` and without the nodes in `gone`."""
-        if not (shape.pod_terms or shape.spreads or self._repellers):
-            return []
         tests = []
         if shape not in self._repelled:
-            self._repelled[shape] = [
-                (s, t) for s, t in self._repellers if _picks(t.selector, t.namespaces, shape)
-            ]
+            near = self._repellers.matching(shape.labels)
+            self._repelled[shape] = [(other, term) for other, term in near if _within(term.namespaces, shape)]
         for other, term in self._repelled[shape]:
             counts = self._count(frozenset([other]), term.topology_key, changes)
             tests.append(_at_most(counts, term.topology_key, 0))
@@ -78,7 +74,9 @@ class Neighbours:
 
     def _select(self, selector: Selector, namespaces: tuple[str, ...] | None) -> frozenset[Shape]:
         if (selector, namespaces) not in self._selected:
-            chosen = frozenset(shape for shape in self._shapes if _picks(selector, namespaces, shape))
+            labels = anchors(selector)
+            near = [s for label in labels for s in self._by_label.get(label, ())] if labels else self._shapes
+            chosen = frozenset(s for s in near if _within(namespaces, s) and matches(selector, s.labels))
             self._selected[selector, namespaces] = chosen
         return self._selected[selector, namespaces]
 
@@ -93,6 +91,14 @@ class Neighbours:
         return counts
 
     @cached_property
+    def _by_label(self) -> dict[tuple[str, str], list[Shape]]:
+        shapes: dict[tuple[str, str], list[Shape]] = {}
+        for shape in self._shapes:
+            for label in shape.labels.items():
+                shapes.setdefault(label, []).append(shape)
+        return shapes
+
+    @cached_property
     def _homes(self) -> dict[Shape, list[Labels]]:
         homes: dict[Shape, list[Labels]] = {}
         for host in self._scene.cluster.hosts.values():
@@ -102,8 +108,8 @@ class Neighbours:
         return homes
 
 
-def _picks(selector: Selector, namespaces: tuple[str, ...] | None, shape: Shape) -> bool:
-    return (namespaces is None or shape.namespace in namespaces) and matches(selector, shape.labels)
+def _within(namespaces: tuple[str, ...] | None, shape: Shape) -> bool:
+    return namespaces is None or shape.namespace in namespaces
 
 
 def _at_most(counts: Counter[str | None], key: str, most: int) -> Test:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 
 from fleet import marks, quantity
 from fleet.blockers import Blocker
+from fleet.cluster import Pod
 from fleet.floor import Rates
 from fleet.review import LEAST_SAVING, Review, patience, pool_of
 from fleet.scene import Site
@@ -38,7 +39,7 @@ class Releaser:
         """Settle the nodes that need no weighing, and return the rest."""
         scene, now = review.scene, review.scene.now
         self._refused = {name: until for name, until in self._refused.items() if until > now}
-        candidates, draining = [], []
+        candidates, draining = [], list[Pod]()
         for site in scene.elastic:
             node, pace = site.host.node, pool_of(site).pace
             if site.leaving:

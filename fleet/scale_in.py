@@ -10,6 +10,7 @@ within each zone, the highest numbers go first, and the node only orders pods wi
 import math
 import zlib
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from fleet.cluster import Owner, Pod, Shape
 from fleet.constraints import ZONE_LABEL
@@ -62,9 +63,10 @@ def _tie_break(site: Site) -> int:
     )
 
 
+@lru_cache(maxsize=8192)
 def _spreads_over_zones(shape: Shape) -> bool:
-    rules = (*shape.spreads, *(term for term in shape.pod_terms if term.anti))
-    return any(rule.topology_key == ZONE_LABEL for rule in rules)
+    keys = [rule.topology_key for rule in shape.spreads] + [t.topology_key for t in shape.pod_terms if t.anti]
+    return ZONE_LABEL in keys
 
 
 def _layers(pods: list[tuple[Pod, int]]) -> Iterator[Change]:

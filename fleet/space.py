@@ -199,7 +199,7 @@ class Space:
         origin = host.node.labels if host else {}
         tests = self._neighbours.matter and self._neighbours.tests(shape, origin, self._changes, self._gone)
         if tests:
-            self.effort -= len(tests) * (len(self._changes) + len(bins)) // 4
+            self.effort -= len(tests) * len(self._changes)
         cpu, memory = shape.requests[:2]
         picky = bool(tests or shape.picky)
         best, best_rank, found = None, (0, 0.0), 0

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from fleet.config.capacity import Schedule, Utilisation
 from fleet.config.fields import Count, CountOrShare, Dollars, Duration, KeyFault, Name, Portion, Section
 from fleet.config.load import Thresholds
-from fleet.config.machines import Template
+from fleet.config.machines import Labels, Template
 from fleet.config.migs import MigName
 
 
@@ -38,7 +38,7 @@ class Pool(Section):
     """A fixed pool is never resized. An elastic one takes the overflow."""
     migs: tuple[MigName, ...] = ()
     """Its managed instance groups, each as location/name or a URL."""
-    selector: dict[str, str] = Field(default_factory=dict)
+    selector: Labels = Field(default_factory=dict)
     """Node labels that pick a fixed pool's nodes, for nodes outside any MIG."""
     min: Count = 0
     """The fewest nodes, over all its MIGs."""
