@@ -170,7 +170,8 @@ class Storm(Rig):
         self.provider.delete(mig, targets)
         names = {_name(target.provider_id) for target in targets}
         assert not names & self.staying(mig)
-        return {name for name in names if name in before or name not in self.doomed}
+        again = {name for name in names - before if name in self.doomed}
+        return names - {name for name in again if self.doomed[name].kind != "withdrawal"}
 
     # The world.
 
