@@ -49,7 +49,7 @@ def surroundings(nodes, api_port, pipe):
     cluster = SyntheticCluster(machines)
 
     async def serve():
-        runner = web.AppRunner(cluster.application())
+        runner = web.AppRunner(cluster.application(), handler_cancellation=True)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", api_port).start()
         config = {"project": cloud.project, "pools": pools, "gce": {"endpoint": emulator.url}}
