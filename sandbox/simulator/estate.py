@@ -1,5 +1,6 @@
 """The pools that a simulation runs on, worked out from a configuration with no cloud to ask."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from fleet.cluster import Shape
-from fleet.config import Config
+from fleet.config import Config, Limits
 from fleet.config.pools import Pool
 from fleet.fit import suits
 from fleet.groups import Group, Machine
@@ -31,7 +32,9 @@ COMMON_TYPES = (
     ),
 )
 ASSUMED_TYPE, ASSUMED_FIXED_NODES = "e2-standard-4", 3
-_TYPE_IN_NAME = re.compile(r"\b[a-z][0-9][a-z]?-(?:(?:standard|highmem|highcpu)-[0-9]+|micro|small|medium)\b")
+_TYPE_IN_NAME = re.compile(
+    r"\b([a-z][0-9][a-z]?-)?((?:standard|highmem|highcpu)-[0-9]+|(?<=e2-)(?:micro|small|medium))\b"
+)
 
 
 class Timing(NamedTuple):
@@ -121,6 +124,8 @@ def from_config(config: Config, fixed: Mapping[str, int] | None = None) -> Estat
             groups.append(Group(group, pool.name, pool.elastic, zone, machine, share))
         if machine.estimated and pool.elastic:
             notes.append(f"The price of pool {pool.name} is a guess; set its price.")
+    if config.limits != Limits():
+        notes.append("Only the spillway policy is held to the limits.")
     if config.load:
         notes.append("A trace has no real load, so the load section is left out.")
     return Estate(config.model_copy(update={"load": None}), tuple(groups), notes=tuple(notes))
@@ -146,11 +151,10 @@ def built_in(fixed: int = 0) -> Estate:
 
 
 def _guess_type(pool: Pool) -> str:
-    if named := _TYPE_IN_NAME.search(" ".join([pool.name, *(mig.name for mig in pool.migs)])):
-        try:
-            return parse_type(named[0]).name
-        except ValueError:
-            pass
+    named = _TYPE_IN_NAME.findall(" ".join([pool.name, *(mig.name for mig in pool.migs)]))
+    for family, size in sorted(named, key=lambda found: not found[0]):
+        with contextlib.suppress(ValueError):
+            return parse_type((family or "e2-") + size).name
     if pool.template.cpu or pool.template.memory:
         cores = math.ceil((pool.template.cpu or 4000) / 1000)
         return f"e2-custom-{cores}-{max(1024, (pool.template.memory or 4 * cores * GIB) // MIB)}"
