@@ -54,6 +54,8 @@ class Pool(Section):
     """How long a new node is kept in any case."""
     disruption_budget: CountOrShare | None = None
     """How many of its nodes may be drained at once. Empty and dead nodes do not count."""
+    thrift: float | None = Field(None, gt=0, le=100)
+    """Speed against cost: how much a saving counts beside the pods it would move."""
     schedules: tuple[Schedule, ...] = ()
     """Times at which its minimum is higher."""
     utilisation: Utilisation | None = None
