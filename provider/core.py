@@ -244,7 +244,8 @@ class Provider:
 
     def _publish(self) -> None:
         now, last = self.clock(), self.view
-        self.view = self._viewer.view(last, self.advice, self._census, now)
+        pause = self._takeover.pause(now, self.advice.registered)
+        self.view = self._viewer.view(last, self.advice, self._census, now, pause)
         self.ready = self.ready or self._poller.ready
         self.caught_up = self._takeover.is_over(now, self.ready)
         for notice in set(self.view.notices) - set(last.notices):

@@ -66,8 +66,8 @@ class Viewer:
         self._state, self._dry_run = state, dry_run
         self._rolls: dict[str, _Roll] = {}
 
-    def view(self, last: View, advice: Advice, census: Census, now: float) -> View:
-        """The view now: `last` itself if nothing has changed."""
+    def view(self, last: View, advice: Advice, census: Census, now: float, pause: str) -> View:
+        """The view now: `last` itself if nothing has changed. `pause` is why no group should grow."""
         state, config = self._state, self._state.config
         before, self._rolls = self._rolls, {}
         for ledger in state.ledgers.values():
@@ -97,6 +97,10 @@ class Viewer:
                 notices += _notices(ledger, groups[-1], now)
 
         limits = bounds(config, groups, advice, now)
+        for group in groups if pause else ():
+            low, high, _ = limits[group.id]
+            if high > (most := max(low, group.target)):
+                limits[group.id] = Bounds(low, most, pause)
         reports = {
             group.id: self._report(group, limits[group.id], shown[group.id], advice) for group in groups
         }

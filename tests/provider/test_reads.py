@@ -67,6 +67,7 @@ def test_an_unchanged_view_is_the_same_object(rig):
 
 def test_when_blind_the_listing_stays_and_nothing_is_bought(rig):
     rig.cloud.resize(A, 2)
+    rig.now += 10
     provider = rig.start(elastic("burst", A, min=3))
     rig.cloud.fail("unavailable", times=None)
     rig.run(70)

@@ -263,3 +263,39 @@ def test_a_pool_waits_a_minute_when_operations_cannot_be_listed(rig):
     assert rig.sizes(A) == (0, 0, 0)
     rig.run(10)
     assert rig.sizes(A) == (0, 0, 10)
+
+
+def test_a_new_leader_buys_nothing_while_the_old_ones_vms_are_starting(rig):
+    rig.cloud.boot_time = 60
+    old = rig.start(elastic("burst", A), elastic("other", B))
+    old.increase(A, 3)
+    rig.run(1)
+    assert rig.sizes(B) == (0, 0, 10), "its own order holds nothing up"
+
+    rig.provider = rig.replica(old.config)
+    rig.run(50)
+    assert (rig.sizes(A), rig.sizes(B)) == ((0, 3, 3), (0, 0, 0))
+    assert "still starting" in rig.report(B).reason
+    rig.run(40)
+    assert (rig.sizes(A), rig.sizes(B)) == ((0, 3, 10), (0, 0, 10))
+
+
+def test_a_vm_that_never_starts_holds_a_new_leader_up_for_three_minutes_at_most(rig):
+    rig.cloud.boot_time = 10_000
+    old = rig.start(elastic("burst", A))
+    old.increase(A, 1)
+    old.step()
+    rig.provider = rig.replica(old.config)
+    rig.run(182)
+    assert rig.sizes(A) == (0, 1, 10)
+
+
+def test_a_new_leader_does_not_wait_for_vms_that_cannot_be_made(rig):
+    rig.cloud.stock_out("us-central1-a")
+    old = rig.start(elastic("burst", A, B))
+    old.increase(A, 2)
+    old.step()
+    rig.provider = rig.replica(old.config)
+    rig.run(10)
+    assert len(rig.failed(A)) == 2
+    assert rig.sizes(B) == (0, 0, 8)
