@@ -75,13 +75,18 @@ class Autoscaler:
         """Pending pods and those about to be evicted, less those that present and upcoming nodes absorb."""
         world = self.world
         pods = [*world.pending, *(pod for node in world.draining for pod in node.pods)]
+        # The autoscaler lists pods in no set order and renames upcoming nodes at every loop, so it deals
+        # mixed pods onto them afresh each time, and buys another node whenever a deal happens not to fit.
+        if len(world.booting) > 1 and len({pod.family for pod in pods}) > 1:
+            world.random.shuffle(pods)
+            self.beat.wake(world.now)
         pods.sort(key=lambda pod: pod.family.placeholder)
         everywhere = world.open + world.booting if world.draining else world.booting
         stranded = []
         stuck: set[Family] = set()
         for pod in pods:
             family, node = pod.family, pod.hint
-            if node is None or node.draining or not node.fits(family):
+            if node is None or node.draining or node.ready_at > world.now or not node.fits(family):
                 node = pod.hint = None if family in stuck else self._next_fit(family, everywhere)
             if node:
                 trial.place(pod, node)
