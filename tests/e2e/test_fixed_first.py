@@ -148,6 +148,7 @@ def test_a_steady_cluster_gets_no_writes_and_one_more_pod_only_a_few(world):
 def test_c11_a_real_node_corrects_its_template(world):
     world.elastic("small", S.but(allocatable=S.allocatable | {"memory": "12288Mi"}))
     world.elastic("medium", M)
+    world.kubelet.not_ready_for = 5
     world.start()
 
     # It fits the 14 GiB that the template promises, and not the 12 GiB that a node turns out to have.
