@@ -2,7 +2,7 @@
 
     python -m benchmarks.headroom FOLDER [--half first] [--plot docs/headroom.svg]
 
-It measures the class and headroom of docs/examples/online-growth.yaml. The traces, pools and baseline are
+It measures the settings of docs/examples/online-growth.yaml. The traces, pools and baseline are
 those of benchmarks/traces.py: the Deployments are invented. Tune on the first half; report the second.
 """
 
@@ -24,7 +24,7 @@ from sandbox.simulator.production import Spillway
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "online-growth.yaml"
 CURVES = ("taxi", "elb")
-SHARES = (20, 60)
+SHARES = (10, 40, 60)
 PLACEHOLDERS = (1, 2, 4, 8)
 WIDTH, HEIGHT = 440, 330
 OURS, THEIRS = "#1765cc", "#b3560b"
@@ -47,7 +47,10 @@ def setting(pods: str | None = None) -> list[str]:
     """The example as overrides, with another amount of headroom if `pods` is given."""
     example = yaml.safe_load(EXAMPLE.read_text())
     entries = [entry | {"pods": pods or entry["pods"]} for entry in example["headroom"]]
-    return [f"pools.class={example['pools'][-1]['class']}", f"headroom={json.dumps(entries)}"]
+    pool = example["pools"][-1]
+    keys = {f"pools.{key}": pool[key] for key in pool.keys() - {"name", "kind", "max", "migs"}}
+    keys |= {"headroom": entries, "features": example.get("features", {})}
+    return [f"{key}={json.dumps(value)}" for key, value in keys.items()]
 
 
 def with_placeholders(simulation: Simulation, count: int) -> Outcome:
@@ -75,7 +78,7 @@ def measure(folder: Path, name: str, half: str, seed: int, overrides: Sequence[s
         click.echo(f"  {policy:<36}{got.cost:9.2f}{got.wait_mean:8.1f}{got.wait_p99:7.0f}{got.evictions:9}")
         return Point(label, got)
 
-    title = f"{name}, {half} half, {(trace.end - trace.start) / traces.DAY:.0f} day(s), simulated"
+    title = f"{name}, {half} half, {(trace.end - trace.start) / 3600:.0f} h, simulated"
     click.echo(f"\n{title}; invented Deployments, seed {seed}")
     click.echo(f"  {'policy':<36}   cost $  wait s  p99 s  evicted")
     documented = simulation()
@@ -105,7 +108,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def _draw(panel: Panel) -> str:
     outcomes = [point.outcome for point in (*panel.ours, *panel.theirs)]
-    costs = _ticks(min(each.cost for each in outcomes) * 0.995, max(each.cost for each in outcomes))
+    costs = _ticks(min(each.cost for each in outcomes) * 0.98, max(each.cost for each in outcomes))
     waits = _ticks(0, max(each.wait_mean for each in outcomes))
 
     def x(cost: float) -> int:
@@ -133,7 +136,8 @@ def _draw(panel: Panel) -> str:
                 f'x="{across + 9}" y="{up - 4}"' if side == "start" else f'x="{across - 8}" y="{up + 12}"'
             )
             parts.append(f'<circle cx="{across}" cy="{up}" r="{3 if index else 6}" fill="{colour}"/>')
-            parts.append(f'<text {beside} fill="{colour}" text-anchor="{side}">{label}</text>')
+            if not any(abs(across - a) < 30 and abs(up - b) < 12 for a, b, _ in places[:index]):
+                parts.append(f'<text {beside} fill="{colour}" text-anchor="{side}">{label}</text>')
     return "\n".join(parts)
 
 

@@ -6,6 +6,7 @@ import yaml
 from fleet.config import text
 from fleet.config.document import ConfigError
 from fleet.config.pools import CLASSES
+from fleet.quantity import show_seconds
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 POOL = "project: p\npools:\n  - name: burst\n    kind: elastic\n    max: 9\n    migs: [us-central1-a/b]\n"
@@ -17,10 +18,22 @@ def complaint(lines):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("name", [name for name in CLASSES if name])
+@pytest.mark.parametrize("name", [*filter(None, CLASSES), "online-growth"])
 def test_each_class_has_a_valid_example(name):
     config = text.parse((EXAMPLES / f"{name}.yaml").read_bytes())
-    assert {pool.workload_class for pool in config.pools if pool.elastic} == {name}
+    assert {pool.workload_class for pool in config.pools if pool.elastic} == {name.split("-")[0]}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_the_manual_gives_each_class_its_true_defaults(name):
+    idle, cooldown, budget, thrift = CLASSES[name]
+    cells = [
+        f"`{name}`" if name else "none",
+        show_seconds(idle),
+        show_seconds(cooldown),
+        f"{budget.value:.0%}",
+    ]
+    assert f"| {' | '.join(cells)} | {thrift:g} |" in (EXAMPLES.parent / "capacity.md").read_text()
 
 
 def test_the_online_example_keeps_room_for_one_step_of_its_hpa():
