@@ -149,6 +149,10 @@ class Provider:
                 self._publish()
                 self.work.set()
 
+    def hear(self) -> None:
+        """The autoscaler is reading. This takes no lock, so that no read waits."""
+        self._takeover.hear(self.clock())
+
     def increase(self, group_id: str, delta: int) -> None:
         with self._state.lock:
             ledger = self._writable(group_id, f"add {delta} to")

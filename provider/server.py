@@ -13,12 +13,14 @@ from fleet.config import servers
 from fleet.quantity import MIB
 from provider.core import Provider
 from provider.runner import Runner
-from provider.service import SERVICE, Observer, Service
+from provider.service import SERVICE, Observer, Service, comes_true
 
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 16 * MIB
 """The largest real request names a few thousand nodes. A larger one is refused unread."""
+FIRST_READ_WAITS = 4.0
+"""Calls queue this long at most for the first read, before which every group would look empty."""
 _GRACE = 4.0
 
 
@@ -40,11 +42,13 @@ async def serving(
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     port = _bind(server, settings)
-    await server.start()
     runner = Runner(provider)
     runner.start()
-    log.info("The provider is listening on %s", settings.address._replace(port=port), extra={"port": port})
     try:
+        await comes_true(lambda: provider.ready, FIRST_READ_WAITS)
+        await server.start()
+        address = settings.address._replace(port=port)
+        log.info("The provider is listening on %s", address, extra={"port": port})
         yield port
     finally:
         try:

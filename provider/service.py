@@ -95,6 +95,7 @@ class Service:
     async def NodeGroupForNode(self, request: pb.NodeGroupForNodeRequest) -> bytes:
         provider, view, node = self._provider, self._current(), request.node
         self._asked = True
+        provider.hear()
         key, annotations = node.providerID, node.annotations
         group_id = view.homes.get(key, "")
         if not group_id:
@@ -114,6 +115,7 @@ class Service:
         return self._membership(view, group_id, keep)
 
     async def NodeGroupTargetSize(self, request: pb.NodeGroupTargetSizeRequest) -> bytes:
+        self._provider.hear()
         # A group may leave the config in mid-loop, and an error here would abort that loop.
         report = self._provider.view.reports.get(request.id)
         return pb.NodeGroupTargetSizeResponse(targetSize=report.size if report else 0).SerializeToString()
@@ -217,11 +219,16 @@ class Service:
         await self._catch_up()
 
     async def _catch_up(self) -> None:
-        deadline = time.monotonic() + CATCH_UP_WAIT
-        while not self._provider.caught_up:
-            if time.monotonic() > deadline:
-                raise _NotCaughtUp("still reading Compute Engine, after a start or a takeover")
-            await asyncio.sleep(0.01)
+        if not await comes_true(lambda: self._provider.caught_up, CATCH_UP_WAIT):
+            raise _NotCaughtUp("still reading Compute Engine, after a start or a takeover")
+
+
+async def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
+    """Wait for what another thread brings about."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+    return condition()
 
 
 def _guarded(name: str, rpc: Callable[[Any], Awaitable[bytes]], observe: Observer | None) -> Any:

@@ -45,6 +45,11 @@ class Takeover:
         self.adopt([ledger for ledger in self._state.ledgers.values() if ledger.pool.elastic])
         return True
 
+    def hear(self, now: float) -> None:
+        """A read shows that a long loop is no silence. It ends none, as a new leader may read first."""
+        if now - self._last_call <= SILENCE:
+            self._last_call = now
+
     def adopt(self, ledgers: list[Ledger]) -> None:
         self._doubted = self._state.clock()
         self._poller.distrust(ledgers)

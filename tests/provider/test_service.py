@@ -72,7 +72,6 @@ async def connected(provider, observe=None):
         serving(provider, ANYWHERE, observe) as port,
         grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel,
     ):
-        await until(lambda: provider.ready)
         ca = Autoscaler(channel, provider)
         await ca("Refresh")
         yield ca
@@ -82,6 +81,26 @@ async def connected(provider, observe=None):
 async def ca(build):
     async with connected(build()) as ca:
         yield ca
+
+
+@pytest.mark.parametrize("first", ["NodeGroups", "NodeGroupIncreaseSize"])
+async def test_the_very_first_call_finds_the_migs_read_even_with_no_refresh(build, cloud, first):
+    cloud.fail("slow_reply", "aggregatedList", seconds=0.3)
+    async with serving(build(), ANYWHERE) as port, grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+        ca, bought = Autoscaler(channel), int(first != "NodeGroups")
+        if bought:
+            await ca(first, id=A, delta=1)
+        groups = {group.id: group.maxSize for group in (await ca("NodeGroups")).nodeGroups}
+        assert (groups[A], groups[BASE], len(await ca.instances(A))) == (5, 2, 1 + bought)
+
+
+async def test_a_compute_engine_that_hangs_does_not_keep_the_port_shut(build, cloud, monkeypatch):
+    monkeypatch.setattr("provider.server.FIRST_READ_WAITS", 0.05)
+    monkeypatch.setattr(service, "CATCH_UP_WAIT", 0.05)
+    cloud.fail("slow_reply", times=None)
+    async with serving(build(), ANYWHERE) as port, grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+        with pytest.raises(grpc.aio.AioRpcError, match="still reading Compute Engine"):
+            await Autoscaler(channel)("Refresh")
 
 
 async def test_c1_no_options_are_returned(ca):
