@@ -14,7 +14,7 @@ from functools import partial
 from fleet.config import Config
 from fleet.config.pools import Pool
 from provider.catalogue import Catalogue
-from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Tally
+from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Rejected, Tally
 from provider.ledger import SETTLE, Ledger
 from provider.state import Job, State
 
@@ -184,6 +184,10 @@ class Poller:
         ledgers = [each for each in self._state.ledgers.values() if each.mig.location == location]
         try:
             operations = self._gce.unfinished_operations(location)
+        except (NotFound, Rejected) as error:
+            # Asking again would not help, and would freeze these pools for a minute at every start.
+            log.warning("operations in %s cannot be listed, so none is waited for: %s", location, error)
+            operations = []
         except GceError as error:
             for ledger in ledgers:
                 ledger.error = str(error)

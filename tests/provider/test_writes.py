@@ -4,6 +4,7 @@ from fleet.config.migs import parse_mig
 from provider.compute import Vm
 from provider.core import Target
 from provider.refusals import Refused, UnknownGroup
+from sandbox.emulator import faults
 from tests.provider.rig import BASE, A, B, config_of, elastic, fixed
 
 
@@ -127,7 +128,7 @@ def test_a_deletion_that_names_a_stranger_deletes_nothing(rig):
 def test_a_pool_is_bounded_over_all_its_migs(rig):
     provider = rig.start(elastic("burst", A, B, min=2, max=3))
     provider.increase(A, 2)
-    with pytest.raises(Refused, match="max of 3"):
+    with pytest.raises(Refused, match=f"^{B} cannot grow by 2: it has room for 1 more.* max of 3"):
         provider.increase(B, 2)
     provider.increase(B, 1)
     rig.run(10)
@@ -254,6 +255,28 @@ def test_a_long_scan_interval_is_not_a_takeover_every_loop(rig):
         provider.refresh()
         provider.step()
     assert sum(call.method == "listOperations" for call in rig.cloud.calls) <= 3
+
+
+@pytest.mark.parametrize(("read_every", "most"), [(5, 10), (25, 1)])
+def test_a_slow_loop_is_no_takeover_while_its_reads_keep_coming(rig, read_every, most):
+    rig.cloud.boot_time = 100
+    provider = rig.start(elastic("burst", A))
+    rig.run(5)
+    provider.increase(A, 1)
+    for _ in range(50 // read_every):
+        rig.now += read_every
+        provider.hear()
+        provider.step()
+    rig.run(2)
+    assert rig.sizes(A) == (0, 1, most)
+
+
+@pytest.mark.parametrize("status", [400, 404])
+def test_a_listing_of_operations_that_is_not_on_offer_is_not_waited_for(rig, monkeypatch, status):
+    monkeypatch.setitem(faults.REFUSALS, "internal", (status, "invalid", "no such listing"))
+    rig.cloud.fail("internal", "listOperations", times=None)
+    rig.start(elastic("burst", A))
+    assert rig.sizes(A) == (0, 0, 10)
 
 
 def test_a_pool_waits_a_minute_when_operations_cannot_be_listed(rig):
