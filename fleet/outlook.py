@@ -14,13 +14,17 @@ from typing import NamedTuple
 from fleet.floor import Rates, shadow_rates
 from fleet.groups import Group
 from fleet.plan import Advice, Kind
-from fleet.resources import Resources
+from fleet.resources import Resources, total
+from fleet.scene import Scene
 
 FOLLOWING = 1.0
 """The pods expected soon enough to use spare room, as a multiple of those that the cluster runs."""
+FOLLOWING_PINNED = 0.1
+"""The same where pods cannot be moved, so that a node that proves too large can never be swapped."""
 STRANDING = 0.2
 """The share of a node expected to sit idle when its pods cannot be moved and end at different times."""
-MISFITS = 4
+MISFITS = 12
+"""A node counts as full once this many pods in a row do not fit."""
 _DEALS = 8
 _HAND = 120
 
@@ -35,6 +39,17 @@ def market(groups: Sequence[Group], advice: Advice) -> tuple[tuple[Resources, fl
     return tuple(dict.fromkeys(offers))
 
 
+def marginal_rates(scene: Scene, advice: Advice) -> Rates:
+    """Shadow prices of the overflow, taken to be at least a tenth of all demand so that they never vanish."""
+    demand = total([site.host.demand for site in scene.sites.values()])
+    fixed = [s.host for s in scene.sites.values() if s.pool and not s.elastic]
+    overflow = demand.minus(total([host.node.allocatable.minus(host.overhead) for host in fixed]))
+    wanted = Resources(
+        *(max(over, math.ceil(whole / 10)) for over, whole in zip(overflow, demand, strict=True))
+    )
+    return shadow_rates(wanted, market(list(scene.groups.values()), advice))
+
+
 class _Filling(NamedTuple):
     value: float
     pods: float
@@ -44,8 +59,8 @@ class Outlook:
     def __init__(self, advice: Advice, groups: Sequence[Group]) -> None:
         mix = advice.mix
         self._stranding = STRANDING * advice.pinned
-        demand = Resources(*(round(sum(kind.requests[k] * kind.weight for kind in mix)) for k in range(3)))
-        self._rates = shadow_rates(demand, market(groups, advice))
+        self._rates = advice.rates
+        self._following = FOLLOWING + (FOLLOWING_PINNED - FOLLOWING) * advice.pinned
         self._kinds: dict[str, tuple[Kind, ...]] = {}
         self._markups: list[tuple[float, frozenset[Kind]]] = []
         for group in groups:
@@ -63,7 +78,7 @@ class Outlook:
         if kinds := self._kinds.get(group):
             free = Resources(*map(min, room.times(count).minus(used), room))
             value, joining = _fill(free, kinds, self._rates)
-            expected = FOLLOWING * sum(self._rates.value(kind.requests) * kind.weight for kind in kinds)
+            expected = self._following * sum(self._rates.value(kind.requests) * kind.weight for kind in kinds)
             # Those pods would otherwise go to the best machine for them, which is never quite full either.
             markup = min(markup for markup, takes in self._markups if takes.issuperset(kinds))
             gain = min(markup * expected * -math.expm1(-value / expected), price)

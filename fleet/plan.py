@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fleet.cluster import Pod, Shape
 from fleet.constraints import Taint
+from fleet.floor import Rates
 from fleet.resources import Resources
 
 
@@ -88,6 +89,8 @@ class Advice:
     caps: Mapping[str, int] = field(default_factory=dict)
     """Sizes that groups should stop at for now, so that a large batch is bought as a mix."""
     mix: tuple[Kind, ...] = ()
+    rates: Rates = field(default_factory=Rates)
+    """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""
     pinned: float = 0.0
     """The share of the pending pods that will never be moved once they run."""
 

@@ -5,14 +5,12 @@ from dataclasses import replace
 from fleet import batches, marks, scale_in, schedules, steering, utilisation
 from fleet.blockers import Blockers
 from fleet.census import Census
-from fleet.floor import shadow_rates
 from fleet.headroom import Reserver
 from fleet.heat import Heat, Thermostat
-from fleet.outlook import market
+from fleet.outlook import marginal_rates
 from fleet.plan import Advice, NodeMarks, Plan, Verdict
 from fleet.release import Releaser
 from fleet.replacement import Replacer
-from fleet.resources import total
 from fleet.review import Review
 from fleet.rooms import Surveyor
 from fleet.scene import Scene, Site
@@ -49,12 +47,12 @@ class Planner:
             mix=mix if features.look_ahead else (),
             pinned=blockers.share(scene.cluster.pending),
         )
-        demand = total([site.host.demand for site in sites])
-        rates = shadow_rates(demand, market(list(scene.groups.values()), advice))
+        rates = marginal_rates(scene, advice)
+        advice = replace(advice, rates=rates)
 
         shunned = steering.shunned(scene, mix, rates, heat.busy | self._replacer.resume(scene))
         shapes = {*self._census.shapes, *(pod.shape for pod in scene.cluster.pending)}
-        review = Review(scene, Space(scene, heat, shapes, shunned), blockers, advice, rates)
+        review = Review(scene, Space(scene, heat, shapes, shunned), blockers, advice)
         if features.hold_and_release:
             candidates = self._releaser.screen(review, heat.hot, blocked)
             candidates = self._replacer.follow(review, candidates)

@@ -23,6 +23,7 @@ DRAIN_PATIENCE = 180.0
 RETRY_AFTER = 900.0
 CLAIM_TIME = 120.0
 """For this long a pending pod is expected to take free room. An older one is stuck on something else."""
+_REFUSED = Blocker("refused", "the autoscaler would not drain it when released; its log says why")
 
 
 class Releaser:
@@ -60,9 +61,7 @@ class Releaser:
             elif site.name in blocked:
                 review.hold(site, *blocked[site.name])
             elif site.name in self._refused and site.host.evictees:
-                review.hold(
-                    site, "refused", "the autoscaler would not drain it when released; its log says why"
-                )
+                review.hold(site, *_REFUSED)
                 review.wake(self._refused[site.name])
             elif site.host.demand.pods and not scene.config.features.bring_home:
                 review.hold(site, "in-use", "it runs pods, and features.bring_home is off")
@@ -81,58 +80,46 @@ class Releaser:
 
         Nodes in `replaced` have successors waiting, so their saving is settled.
         """
-        now = review.scene.now
+        now, space = review.scene.now, review.space
         unneeded, released, needed = {}, {}, []
-        for site in sorted(
-            candidates, key=lambda site: (site.name not in replaced, self._turn(site, review.rates))
-        ):
-            name, node = site.name, site.host.node
-            if review.space.effort < 0 and site.host.evictees:
+        for site in sorted(candidates, key=lambda s: (s.name not in replaced, self._turn(s, review.rates))):
+            name = site.name
+            trial = space.trial([site]) if space.could_hold(site) else None
+            if space.effort < 0 and site.host.evictees:
                 review.hold(site, "unexamined", "other nodes are being examined first")
                 review.wake(now + 1)
                 continue
-            if not review.space.could_hold(site):
-                review.hold(site, "needed", "its pods need more room than the other nodes have free")
-                needed.append(site)
-                continue
-            trial = review.space.trial([site])
-            saving = site.price - sum(
-                _idle_price(to.site) for to in {m.to for m in trial.moves} if name not in replaced
-            )
-            if objection := self._objection(review, site, trial, saving):
+            moves = trial.moves if trial else []
+            kept = () if name in replaced else {move.to for move in moves}
+            saving = site.price - sum(_idle_price(each.site) for each in kept)
+            if objection := _objection(review, site, trial, saving):
                 review.hold(site, *objection)
+                self._tried[name] = now
                 needed += [site] if objection.code in ("needed", "minimum") else []
                 continue
-            since = unneeded[name] = self._unneeded.get(name, now)
-            cooled = node.created + pool_of(site).pace.cooldown
-            due = max(since + patience([site], saving or math.inf), cooled)
-            what = f"its {len(trial.moves)} pod(s) fit elsewhere" if trial.moves else "it is empty"
-            if now < due and name not in self._released and name not in replaced:
-                wait = quantity.show_seconds(due - since)
-                code = "cooldown" if due == cooled else "idle"
-                review.hold(site, code, f"{what}; it goes once that has been so for {wait}")
-                review.wake(due)
-            elif queue := review.queue(site):
-                review.hold(site, *queue)
-            elif trial.moves and now >= self._released.get(name, now) + DRAIN_PATIENCE:
+            unneeded[name] = self._unneeded.get(name, now)
+            what = f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"
+            settled = name in self._released or name in replaced
+            since = self._released.get(name, now)
+            if wait := (
+                None if settled else _wait(review, site, unneeded[name], saving, what)
+            ) or review.queue(site):
+                review.hold(site, *wait)
+            elif moves and now >= since + DRAIN_PATIENCE:
                 self._refused[name] = now + RETRY_AFTER
-                review.hold(
-                    site, "refused", "the autoscaler would not drain it when released; its log says why"
-                )
+                review.hold(site, *_REFUSED)
             else:
-                released[name] = self._released.get(name, now)
-                review.wake(released[name] + DRAIN_PATIENCE)
+                released[name] = since
+                review.wake(since + DRAIN_PATIENCE)
                 if name in replaced:
-                    review.release(site, "replaced", "its cheaper successor is Ready", trial.moves)
+                    review.release(site, "replaced", "its cheaper successor is Ready", moves)
                 else:
-                    code = "consolidated" if trial.moves else "empty"
-                    review.release(site, code, f"{what}, which saves ${saving:.4f}/h", trial.moves)
+                    code = "consolidated" if moves else "empty"
+                    review.release(site, code, f"{what}, which saves ${saving:.4f}/h", moves)
         self._unneeded, self._released = unneeded, released
-        tried = {site.name: now for site in needed}
+        unfinished = candidates if space.effort < 0 else ()
         self._tried = {
-            s.name: tried.get(s.name, self._tried.get(s.name, 0.0))
-            for s in candidates
-            if s.name not in unneeded and review.space.effort < 0
+            site.name: self._tried.get(site.name, 0.0) for site in unfinished if site.name not in unneeded
         }
         return needed
 
@@ -141,29 +128,36 @@ class Releaser:
 
         Where a pass cannot examine every node, those found needed in the last one go to the back.
         """
-        last_try = self._tried.get(site.name, 0.0)
-        return (
-            site.name not in self._released,
-            bool(site.host.evictees),
-            last_try,
-            usefulness(site, rates),
-            site.name,
-        )
+        name, tried = site.name, self._tried.get(site.name, 0.0)
+        return name not in self._released, bool(site.host.evictees), tried, usefulness(site, rates), name
 
-    @staticmethod
-    def _objection(review: Review, site: Site, trial: Trial, saving: float) -> Blocker | None:
-        if site.name in review.space.receiving:
-            return Blocker("receiving", "pods that are pending or being moved need its room")
-        if trial.stuck:
-            shape = trial.stuck[0].shape
-            if shape.placeholder:
-                return Blocker("needed", f"it keeps headroom {shape.labels[marks.PLACEHOLDER]} free")
-            rules = shape.picky or shape.pod_terms or shape.spreads
-            why = "has room for it that its affinity, spread or volumes allow" if rules else "has room for it"
-            return Blocker("needed", f"pod {trial.stuck[0].key} needs it: no other node {why}")
-        if trial.moves and saving <= LEAST_SAVING * site.price:
-            return Blocker("no-saving", "its pods would only move to an idle node that costs as much")
-        return review.objection([site], trial.moves)
+
+def _wait(review: Review, site: Site, since: float, saving: float, what: str) -> Blocker | None:
+    """The timer that still runs for a node that could go."""
+    cooled = site.host.node.created + pool_of(site).pace.cooldown
+    due = max(since + patience([site], saving or math.inf), cooled)
+    if review.scene.now >= due:
+        return None
+    review.wake(due)
+    reason = f"{what}; it goes once that has been so for {quantity.show_seconds(due - since)}"
+    return Blocker("cooldown" if due == cooled else "idle", reason)
+
+
+def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -> Blocker | None:
+    if site.name in review.space.receiving:
+        return Blocker("receiving", "pods that are pending or being moved need its room")
+    if trial is None:
+        return Blocker("needed", "its pods need more room than the other nodes have free")
+    if trial.stuck:
+        shape = trial.stuck[0].shape
+        if shape.placeholder:
+            return Blocker("needed", f"it keeps headroom {shape.labels[marks.PLACEHOLDER]} free")
+        rules = shape.picky or shape.pod_terms or shape.spreads
+        why = "has room for it that its affinity, spread or volumes allow" if rules else "has room for it"
+        return Blocker("needed", f"pod {trial.stuck[0].key} needs it: no other node {why}")
+    if trial.moves and saving <= LEAST_SAVING * site.price:
+        return Blocker("no-saving", "its pods would only move to an idle node that costs as much")
+    return review.objection([site], trial.moves)
 
 
 def _idle_price(site: Site | None) -> float:

@@ -116,11 +116,7 @@ def _takes(machine: Machine, shape: Shape) -> bool:
 
 def _machines_on_offer(scene: Scene) -> list[Machine]:
     """What can still be bought, or has been and is on its way."""
-    others = [
-        s.host.node.capacity for s in scene.sites.values() if not (s.elastic or (s.group and s.group.machine))
-    ]
-    advice = Advice(others=(len(others), total(others)))
-    allowance = Allowance(scene.config, list(scene.groups.values()), advice)
+    allowance = Allowance(scene.config, list(scene.groups.values()), Advice(others=scene.others))
     up = Counter(s.group.id for s in scene.elastic if s.group and s.host.node.ready and not s.leaving)
     return [
         group.machine

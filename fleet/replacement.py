@@ -10,15 +10,12 @@ from collections import Counter
 import msgspec
 
 from fleet import ca_flags, marks, swaps
-from fleet.bounds import Allowance
-from fleet.groups import Group
 from fleet.plan import Notice
-from fleet.review import Review, patience, pool_of
+from fleet.review import Review
 from fleet.scene import Scene, Site
+from fleet.scout import Scout
+from fleet.space import EFFORT
 
-SEARCH_EVERY = 30.0
-SEARCH_ANYWAY = 600.0
-RISE = 0.15
 ORDER_WITHIN = 60.0
 """The autoscaler may have a group backed off for reasons of its own, and then never places the order."""
 FINISH_WITHIN = 900.0
@@ -45,20 +42,15 @@ class Replacer:
         self._ended: set[Swap] = set()
         self._setbacks: dict[str, tuple[float, float, str]] = {}
         """By group: when to try again, how long that wait was, and what went wrong."""
-        self._offered: dict[str, float] = {}
-        self._search = swaps.Search()
-        self._searched_at = -math.inf
-        self._offers: object = None
-        self._ripe_at = math.inf
-        self._least_waste = 0.0
+        self._scout = Scout()
 
     def resume(self, scene: Scene) -> set[str]:
         """Take up swaps found on nodes, and return the names of all the nodes being replaced."""
         stored = {swap for site in scene.elastic if (swap := _stored(site))}
         self._ended &= stored
         self._swaps += sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
+        features = scene.config.features
         for swap in self._swaps[:]:
-            features = scene.config.features
             if not (features.replace and features.hold_and_release and scene.groups.keys() >= set(swap.buy)):
                 self._end(swap)
         return {name for swap in self._swaps for name in swap.old}
@@ -67,6 +59,7 @@ class Replacer:
         """Move each swap along, and return the candidates that are left to weigh."""
         self.floors, self.due = {}, set()
         free = {site.name for site in candidates}
+        review.space.effort = EFFORT if self._swaps else review.space.effort
         for swap in self._swaps[:]:
             if (setback := self._advance(review, swap, free)) is not None:
                 self._end(swap)
@@ -90,63 +83,16 @@ class Replacer:
         """Start the best swap among nodes that would otherwise stay, once it has long been on offer."""
         scene, now = review.scene, review.scene.now
         taken = {name for swap in self._swaps for name in swap.old}
-        if not (scene.config.features.replace and needed) or len(taken) >= ca_flags.MAX_DRAINS:
-            self._offered = {}
+        if not scene.config.features.replace or len(taken) >= ca_flags.MAX_DRAINS:
             return
-        for until, _, _ in self._setbacks.values():
-            review.wake(until)
-        sites = []
-        for site in needed:
-            cooled = site.host.node.created + pool_of(site).pace.cooldown
-            review.wake(cooled)
-            if now >= cooled and site.name not in taken and not review.queue(site):
-                sites.append(site)
-        # A search is dear, so it runs soon only when waste has grown since the last one.
-        waste = sum([site.price - review.rates.value(site.host.demand) for site in sites])
-        self._least_waste = min(self._least_waste, waste)
-        grown = waste > self._least_waste + RISE * min([site.price for site in sites], default=0)
-        offers = (
-            scene.config,
-            {g.id for g in scene.groups.values() if g.can_grow and not self._is_shy(g, now)},
-        )
-        if offers != self._offers:
-            self._offers, self._searched_at, grown = offers, min(self._searched_at, now - SEARCH_EVERY), True
-            self._search.forget()
-        due = min(self._searched_at + (SEARCH_EVERY if grown else SEARCH_ANYWAY), self._ripe_at)
-        if now < due:
-            review.wake(due)
-            return
-        self._searched_at, self._ripe_at, self._least_waste = now, math.inf, waste
-        review.wake(now + SEARCH_ANYWAY)
-        proposal = self._search.best(review, sites, self._sellers(review))
-        self._offered = {s.name: self._offered.get(s.name, now) for s in (proposal.old if proposal else ())}
-        if proposal is None:
-            return
-        ripe_at = min(self._offered.values()) + patience(proposal.old, proposal.saving)
-        if now < ripe_at:
-            self._ripe_at = ripe_at
-            review.wake(ripe_at)
-            return
-        self._offered = {}
-        swap = Swap(now, tuple(site.name for site in proposal.old), proposal.new)
-        self._swaps.append(swap)
-        self._least_waste = -math.inf
-        self._advance(review, swap, set(swap.old))
-
-    def _is_shy(self, group: Group, now: float) -> bool:
-        return group.id in self._setbacks and now < self._setbacks[group.id][0]
-
-    def _sellers(self, review: Review) -> list[str]:
-        """Groups to buy from, the smallest first; never one that is already growing."""
-        scene = review.scene
-        busy = {*scene.coming, *(id_ for swap in self._swaps for id_ in swap.buy)}
-        allowance = Allowance(scene.config, list(scene.groups.values()), review.advice)
-        return [
-            group.id
-            for group in sorted(scene.groups.values(), key=lambda each: (each.target, each.id))
-            if group.can_grow and group.id not in busy and not self._is_shy(group, scene.now)
-            if allowance.room(group)[0]
-        ]
+        failing = {id_: until for id_, (until, _, _) in self._setbacks.items() if until > now}
+        review.wake(min(failing.values(), default=math.inf))
+        busy = {id_ for swap in self._swaps for id_ in swap.buy}
+        review.space.effort = EFFORT
+        if found := self._scout.ripe_swap(review, [s for s in needed if s.name not in taken], failing, busy):
+            swap = Swap(now, tuple(site.name for site in found.old), found.new)
+            self._swaps.append(swap)
+            self._advance(review, swap, set(swap.old))
 
     def _advance(self, review: Review, swap: Swap, free: set[str]) -> str | None:
         """None while the swap goes on. At its end, what went wrong: empty if nothing did."""
@@ -165,9 +111,8 @@ class Replacer:
         if awaited:
             if setback := self._order(review, swap, awaited):
                 return setback
-            review.space.commit(
-                old, review.space.trial(old, swaps.bins_for(review, list(awaited.elements()))).moves
-            )
+            promised = swaps.bins_for(review, list(awaited.elements()))
+            review.space.commit(old, review.space.trial(old, promised).moves)
             for site in old:
                 review.hold(
                     site, "replacing", f"it goes once a cheaper node of {', '.join(awaited)} is Ready"
@@ -199,7 +144,7 @@ class Replacer:
 
     def _end(self, swap: Swap) -> None:
         self._swaps.remove(swap)
-        self._least_waste = -math.inf
+        self._scout.look_again()
         self._ended.add(swap)
 
     def _note(self, group: str, setback: str, now: float) -> None:

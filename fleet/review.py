@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from fleet import ca_flags, marks, schedules, utilisation
 from fleet.blockers import Blocker, Blockers
 from fleet.config.pools import Pool
-from fleet.floor import Rates
 from fleet.plan import Advice
 from fleet.resources import NOTHING, Resources
 from fleet.scene import Scene, Site
@@ -36,12 +35,12 @@ def patience(sites: Sequence[Site], saving: float) -> float:
 
 
 class Review:
-    def __init__(self, scene: Scene, space: Space, blockers: Blockers, advice: Advice, rates: Rates) -> None:
+    def __init__(self, scene: Scene, space: Space, blockers: Blockers, advice: Advice) -> None:
         self.scene = scene
         self.space = space
         self.blockers = blockers
         self.advice = advice
-        self.rates = rates
+        self.rates = advice.rates
         self.verdicts: dict[str, tuple[str, str, str]] = {}
         """Each node's state, with the code and the text of the reason."""
         self.wake_at = math.inf

@@ -22,7 +22,7 @@ from fleet.resources import Extended, Resources, total
 from fleet.scene import Scene, Site
 
 EFFORT = 600_000
-"""Pod-against-node checks in one pass. It keeps a pass short in the largest clusters; the rest waits."""
+"""Pod-against-node checks in one stage of a pass. It bounds the time at any size; the rest waits."""
 _SAMPLE = 40
 _SIZE = attrgetter("shape.requests")
 
@@ -112,6 +112,9 @@ class Space:
         """Whether the other nodes have room for a node's pods in sum, and for the largest of them."""
         if not site.host.evictees:
             return True
+        if self.effort < 0:
+            return False
+        self.effort -= len(self.bins) // 2
         cpu, memory = site.host.largest[:2]
         return self.room_beside([site]).holds(site.host.needs) and any(
             each.free[0] >= cpu and each.free[1] >= memory and each.site is not site for each in self.bins

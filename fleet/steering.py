@@ -1,19 +1,20 @@
 """Fill fixed nodes first, then the fullest elastic ones, with one soft taint.
 
 The stock scheduler prefers nodes with no such taint, and among equals the emptiest. So every elastic node is
-tainted until the fixed nodes are full. Then only the tail keeps the taint: the emptiest node, and any more
-that the cluster could do without. Pods fill the gaps in the other nodes, and the tail takes what is left.
+tainted until the fixed nodes are full. Then the taint is lifted from the fullest few. Lifting too few leaves
+large pods to the emptiest node of all, and lifting too many sends small pods past the gaps that they would
+fill, so the number is chosen by where the cluster's own kinds of pod would land.
 """
 
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 
 from fleet.floor import Rates
 from fleet.plan import Kind
-from fleet.resources import total
 from fleet.scene import Scene, Site
 
-FIXED_SHARE = 0.1
-TAIL = 1.0
+OVERFLOWING = 0.1
+"""Fixed nodes count as full once this share of the cluster's pods, by value, would fit on none of them."""
 
 
 def usefulness(site: Site, rates: Rates) -> float:
@@ -28,15 +29,22 @@ def shunned(scene: Scene, mix: Sequence[Kind], rates: Rates, avoid: Collection[s
     tainted = {site.name for site in scene.elastic}
     usable = [s for s in scene.sites.values() if s.host.usable and not s.leaving and s.name not in avoid]
     fixed = sorted({site.host.free for site in usable if site.pool and not site.elastic}, reverse=True)
-    overflow = [kind for kind in mix if not any(free.holds(kind.requests) for free in fixed)]
-    weight = sum(kind.weight * rates.value(kind.requests) for kind in mix)
-    if sum(kind.weight * rates.value(kind.requests) for kind in overflow) <= FIXED_SHARE * weight:
+    worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
+    overflow = {kind: worth[kind] for kind in mix if not any(free.holds(kind.requests) for free in fixed)}
+    if sum(overflow.values()) <= OVERFLOWING * sum(worth.values()):
         return tainted
-    keepers = sorted((s for s in usable if s.elastic), key=lambda s: (-usefulness(s, rates), s.name))
-    slack = total([site.host.free for site in usable if site.pool])
-    while keepers:
-        last = keepers.pop().host
-        slack = slack.minus(last.free).minus(last.needs)
-        if min(slack) < 0:
-            break
-    return tainted - {site.name for site in keepers}
+    ranked = sorted((-usefulness(site, rates), site.name, site.host.free) for site in usable if site.elastic)
+    # gains[n] is what opening the nth fullest node adds to the fullness of the nodes that pods land on.
+    gains = [0.0] * (len(ranked) + 1)
+    for kind, weight in overflow.items():
+        cpu = kind.requests.cpu
+        homes = [
+            (n, -rank)
+            for n, (rank, _, free) in enumerate(ranked, 1)
+            if free[0] >= cpu and free.holds(kind.requests)
+        ]
+        for (n, fullness), (_, before) in zip(homes, homes[-1:] + homes, strict=False):
+            gains[n] += weight * (fullness - before)
+    totals = [round(gain, 9) for gain in accumulate(gains)]
+    opened = max(range(len(ranked)), key=lambda n: (totals[n], n), default=0)
+    return tainted - {name for _, name, _ in ranked[:opened]}

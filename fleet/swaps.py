@@ -18,7 +18,7 @@ from fleet.space import Bin
 LONGLIST, SHORTLIST = 12, 6
 MOST_OLD, MOST_NEW = 3, 2
 MOST_MACHINES = 24
-MOST_TRIALS = 16
+MOST_TRIALS = 24
 PAYBACK = 1.0
 """Hours within which a swap has to earn back its evictions and the time that both sets of nodes run."""
 OVERLAP = 100 / 3600
@@ -68,9 +68,6 @@ class Search:
                 else:
                     self._failed[key] = proposal.elsewhere
         return found
-
-    def forget(self) -> None:
-        self._failed = {}
 
 
 def _works(review: Review, proposal: Proposal) -> bool:
