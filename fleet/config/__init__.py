@@ -14,12 +14,16 @@ from fleet.config.servers import Expander, Gce, Http, Kubernetes, Provider
 
 
 class Limits(Section):
-    """Bounds on all pools together, fixed ones included. They stop growth and never force removal."""
+    """Bounds on the whole cluster, fixed nodes included. They stop growth and never force removal."""
 
     nodes: Count | None = None
+    """The most nodes."""
     cores: int | None = Field(None, ge=0)
+    """The most vCPUs."""
     memory: Bytes | None = None
+    """The most memory."""
     cost_per_hour: Dollars | None = None
+    """The most dollars an hour, counting every pool whose price is known."""
 
 
 class Features(Section):
@@ -45,16 +49,27 @@ class Config(Section):
     project: str = Field(pattern=r"^[a-z0-9][-a-z0-9.:]{0,99}$")
     """The Google Cloud project that holds the MIGs."""
     pools: tuple[Pool, ...] = Field(min_length=1)
+    """The fixed and elastic pools."""
     limits: Limits = Limits()
+    """Cluster-wide bounds on growth."""
     features: Features = Features()
+    """Switches for what Spillway does in the cluster."""
     prices: Prices = Prices()
+    """Your own prices."""
     headroom: HeadroomEntries = ()
+    """Room to keep free for pods that have not arrived."""
     load: Load | None = None
+    """Keep pods off nodes that are really busy. Off when absent."""
     provider: Provider = Provider()
+    """The cloud provider's listener."""
     expander: Expander = Expander()
+    """The expander's listener."""
     http: Http = Http()
+    """The listener for health, metrics and status."""
     gce: Gce = Gce()
+    """How Compute Engine is reached."""
     kubernetes: Kubernetes = Kubernetes()
+    """How the cluster is reached."""
 
     def pool_selecting(self, labels: Mapping[str, str]) -> Pool | None:
         """The first fixed pool whose selector matches a node. Membership of a MIG goes before this."""

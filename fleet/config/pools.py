@@ -34,6 +34,7 @@ _ELASTIC_ONLY = ("min", "max", "priority", "workload_class", "schedules", "utili
 
 class Pool(Section):
     name: Name
+    """Lower-case letters, digits and hyphens."""
     kind: Literal["fixed", "elastic"]
     """A fixed pool is never resized. An elastic one takes the overflow."""
     migs: tuple[MigName, ...] = ()
@@ -63,6 +64,7 @@ class Pool(Section):
     load: Thresholds | None = None
     """Its own thresholds for real load."""
     template: Template = Template()
+    """Overrides for what its nodes look like."""
     price: Dollars | None = None
     """What one node costs an hour, all included, in place of the computed price."""
 
