@@ -69,4 +69,4 @@ def _is_typical(site: Site, machine: Machine) -> bool:
     """Not of an earlier instance template, and not still waiting for its GPU driver."""
     node = site.host.node
     same_type = node.labels.get(_TYPE_LABEL, machine.type) == machine.type
-    return node.ready and same_type and bool(node.allocatable.gpu or not machine.allocatable.gpu)
+    return node.allocatable.cpu > 0 and same_type and bool(node.allocatable.gpu or not machine.allocatable.gpu)
