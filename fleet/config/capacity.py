@@ -3,13 +3,12 @@
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
 from fleet import quantity
-from fleet.config.fields import Bytes, Count, Cpu, Duration, KeyFault, Name, Percent, Section
+from fleet.config.fields import Bytes, Count, Cpu, Duration, KeyFault, Name, Percent, Section, TimeZone
 from fleet.config.machines import Labels
 
 MOST_PLACEHOLDERS = 5000
@@ -22,7 +21,7 @@ class Window(Section):
     """When it opens, in cron's five fields: minute, hour, day of month, month, day of week."""
     duration: Duration
     """How long it stays open, in elapsed time."""
-    timezone: str = "UTC"
+    timezone: TimeZone = "UTC"
     """The IANA time zone that `cron` is read in, such as Europe/Berlin."""
     lead: Duration = 300.0
     """How long before it opens the nodes are ordered, so that they are Ready on time."""
@@ -40,15 +39,6 @@ class Window(Section):
         except StopIteration:
             raise ValueError(f"{cron[:40]!r} names a day that never comes; {advice}") from None
         return cron
-
-    @field_validator("timezone")
-    @classmethod
-    def _is_a_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"{name[:40]!r} is not a time zone; name one like Europe/Berlin") from None
-        return name
 
     @model_validator(mode="after")
     def _has_a_length(self) -> Self:

@@ -6,6 +6,7 @@ Every scalar of the file arrives here as the text that was typed, so the field d
 import re
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -44,7 +45,7 @@ class Section(BaseModel):
         if not isinstance(given, dict) or None not in given.values():
             return given
         fields = cls.model_fields
-        nested = {name for name in fields if isinstance(fields[name].default, Section | tuple | dict)}
+        nested = {name for name in fields if isinstance(fields[name].default, Section | tuple)}
         return {key: value for key, value in given.items() if value is not None or key not in nested}
 
 
@@ -127,6 +128,14 @@ def _name(text: str) -> str:
     return text
 
 
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name[:40]!r} is not a time zone; name one like Europe/Berlin") from None
+    return name
+
+
 def _file(value: Any, info: ValidationInfo) -> Path:
     text = _text(value)
     if not text or not text.isprintable():
@@ -146,11 +155,12 @@ _NAME = r"^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$"
 
 Name = Annotated[str, AfterValidator(_name), WithJsonSchema({"type": "string", "pattern": _NAME})]
 Count = Annotated[int, Field(ge=0, le=100_000), BeforeValidator(_count)]
-Dollars = Annotated[float, Field(gt=0)]
+Dollars = Annotated[float, Field(ge=0.0001, le=100_000)]
 Cpu = Annotated[int, BeforeValidator(_cpu), _written("CPU", "600m")]
 Bytes = Annotated[int, BeforeValidator(_bytes), _written("Size", "4Gi")]
 Duration = Annotated[float, BeforeValidator(_duration), _written("Duration", "1h30m")]
 Percent = Annotated[float, BeforeValidator(_share), _written("Percentage", "70%", bare_numbers=False)]
 CountOrShare = Annotated[Portion, PlainValidator(_portion), _written("Count or percentage", "10%")]
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
 File = Annotated[Path, BeforeValidator(_file)]
 """A relative path starts from the configuration file's folder."""

@@ -1,12 +1,11 @@
 """Real load: where it is read, and when a node is too busy."""
 
-import zoneinfo
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from fleet.config.fields import Duration, File, KeyFault, Percent, Section
+from fleet.config.fields import Duration, File, KeyFault, Percent, Section, TimeZone
 from fleet.config.servers import Listen, Listener, Url
 
 
@@ -44,17 +43,8 @@ class Extender(Listener):
 
 
 class Crane(Section):
-    timezone: str = "Asia/Shanghai"
+    timezone: TimeZone = "Asia/Shanghai"
     """The `TZ` of Crane's scheduler, which reads time stamps as local time. The default is Crane's."""
-
-    @field_validator("timezone")
-    @classmethod
-    def _exists(cls, name: str) -> str:
-        try:
-            zoneinfo.ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"{name[:40]!r} is not a time zone; write it like Europe/Berlin") from None
-        return name
 
 
 class Load(Section):

@@ -102,11 +102,11 @@ def _keys_in(annotation: Any) -> dict[str, Any]:
 
 
 def _check_ports(config: Config, root: Item) -> None:
-    listeners = [(name, section.address) for name, section in config if isinstance(section, Listener)]
+    sections = [*config, ("load.extender", config.load and config.load.extender)]
+    listeners = [(name, section.address) for name, section in sections if isinstance(section, Listener)]
     for (first, one), (second, other) in itertools.combinations(listeners, 2):
         if one.port == other.port != 0 and (one.host == other.host or one.everywhere or other.everywhere):
-            item, path = max(
-                root.find((first, "listen")), root.find((second, "listen")), key=lambda f: f[0].line
-            )
+            places = (root.find((*name.split("."), "listen")) for name in (first, second))
+            item, path = max(places, key=lambda place: place[0].line)
             message = f"{first} and {second} both listen on port {one.port}; move one"
             raise ConfigError(Fault(item.line, path, message))

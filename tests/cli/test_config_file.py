@@ -50,6 +50,8 @@ def faults(source):
         ("    price: .nan", 10, "pools[1].price", "not a number"),
         ("    price: inf", 10, "pools[1].price", "not a number"),
         ("    price: 0,25", 10, "pools[1].price", "like 0.25"),
+        ("    price: 1e-320", 10, "pools[1].price", "at least 0.0001"),
+        ("    price: 1e308", 10, "pools[1].price", "at most 100000"),
         ("    class: web", 10, "pools[1].class", "'online'"),
         ("    utilisation: {above: 0.8}", 10, "pools[1].utilisation.above", "with its sign"),
         ("    utilisation: {above: 800%}", 10, "pools[1].utilisation.above", "at most 100%"),
@@ -77,6 +79,7 @@ def faults(source):
         ("http: {listen: 9090}", 10, "http.listen", "host:port"),
         ("http: {listen: '127.0.0.1:70000'}", 10, "http.listen", "host:port"),
         ("http: {listen: '0.0.0.0:7000'}", 10, "http.listen", "move one"),
+        ("load: {source: metrics-server, extender: {listen: ':9090'}}", 10, "load.extender.listen", "move"),
         ("gce: {endpoint: 'localhost:8900'}", 10, "gce.endpoint", "not a URL"),
         ("gce:\n  endpoint:", 11, "gce.endpoint", "has no value"),
         ("---\nlimits: {nodes: 3}", 11, "", "second document"),
@@ -88,7 +91,7 @@ def test_a_fault_has_its_line_key_and_remedy(added, line, key, remedy):
     assert remedy in fault.message
 
 
-@pytest.mark.parametrize("value", ["no", "on", "true", "1.10", "1:30", "1e3", "0x1F", "2027-01-02", "'010'"])
+@pytest.mark.parametrize("value", ["no", "on", "true", "1.10", "1_000", "1e3", "0x1F", "2027-01-02", "'010'"])
 def test_a_label_stays_as_it_was_typed(value):
     config = text.parse(GOOD.replace("rack: a", f"on: {value}").encode())
     assert config.pools[0].selector == {"on": value.strip("'")}

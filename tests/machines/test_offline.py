@@ -62,7 +62,7 @@ def test_a_pool_that_names_no_machine_is_told_how():
         (Template, {"cpu": "0"}, "like 4 or 3920m"),
         (Template, {"max_pods": 0}, "greater than or equal to 1"),
         (Prices, {"machines": {"e2-medium": {}}}, "on_demand, spot or both"),
-        (Prices, {"gpus": {"nvidia-l4": {"spot": 0}}}, "greater than 0"),
+        (Prices, {"gpus": {"nvidia-l4": {"spot": 0}}}, "equal to 0.0001"),
     ],
 )
 def test_bad_overrides_get_a_remedy(section, fields, remedy):
