@@ -127,6 +127,10 @@ def usage(kube: Kube, settings: Load, cluster: Cluster) -> Iterator[Finding]:
     except SourceError as error:
         yield Finding("error", f"load cannot be read: {error}", "check the source under load:")
         return
+    if settings.source == "metrics-server":
+        yield Finding("ok", "metrics-server answers")
+        yield Finding("skipped", "its averages take a whole window; `spillway status --nodes` shows them")
+        return
     known = {name for name, use in found.items() if believable(use, settings, time.time())}
     if unknown := cluster.hosts.keys() - known:
         remedy = "check that each is measured, and that its series carries its name or address"

@@ -1,8 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from sandbox.emulator import instance_template
+from fleet.config.load import Load
+from sandbox.emulator import Reply, instance_template
+from spillway.checks import cluster
+from tests.builders import S, World
 
 SMALL = "us-central1-a/small"
 
@@ -78,3 +82,36 @@ def test_one_failed_check_does_not_stop_the_others(install, complaints):
     install.cloud.delete_mig(SMALL)
     found = "\n".join(complaints("--ca-flags", "--cloud-provider=gce"))
     assert all(words in found for words in ("absent.conf", "does not exist", "--cloud-provider is gce"))
+
+
+def load_findings(kube=None, **settings):
+    world = World().pool("burst", S)
+    for name in "ab":
+        world.node("burst", name=name)
+    found = cluster.usage(kube, Load(**settings), world.scene(0).cluster)
+    return [f"{finding.level}: {finding.message}" for finding in found]
+
+
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [
+        ({"a": "0.5", "b": "0.1"}, "ok: prometheus gives the load of 2 nodes"),
+        ({"a": "0.5"}, "warning: no recent load is known for b"),
+        ({"a": "50", "b": "0.1"}, "warning: no recent load is known for a"),
+    ],
+)
+def test_each_node_must_have_a_believable_load(emulator, monkeypatch, shares, expected):
+    series = [{"metric": {"node": name}, "value": [0, share]} for name, share in shares.items()]
+    body = json.dumps({"status": "success", "data": {"result": series}}).encode()
+    monkeypatch.setattr(emulator.api, "handle", lambda *_: Reply(200, body))
+    assert load_findings(prometheus=emulator.url) == [expected]
+
+
+def test_a_load_source_that_is_something_else_is_an_error(emulator):
+    (finding,) = load_findings(prometheus=emulator.url)
+    assert finding.startswith("error: load cannot be read")
+
+
+def test_a_sound_metrics_server_is_not_blamed_for_having_no_average_yet():
+    kube = SimpleNamespace(get=lambda _: b'{"items": []}')
+    assert load_findings(kube, source="metrics-server")[0] == "ok: metrics-server answers"
