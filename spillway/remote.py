@@ -58,7 +58,10 @@ def fetch(url: str, page: str, kind: type[T], /, **query: str) -> T:
         connection = connect(parts.netloc, timeout=TIMEOUT)
         try:
             connection.request("GET", f"{parts.path.rstrip('/')}/{page}?{urlencode(query)}")
-            return msgspec.json.decode(connection.getresponse().read(MAX_REPLY), type=kind)
+            reply = connection.getresponse()
+            if reply.status == 429 or reply.status >= 500:
+                raise Unreachable(f"{url} answers with HTTP {reply.status}; try again, or see its log")
+            return msgspec.json.decode(reply.read(MAX_REPLY), type=kind)
         finally:
             connection.close()
     except msgspec.DecodeError:

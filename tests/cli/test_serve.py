@@ -9,6 +9,7 @@ import pytest
 from google.auth.exceptions import DefaultCredentialsError
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from sandbox.emulator import Reply
 from spillway import logs
 
 SMALL, LARGE = "us-central1-a/small", "us-central1-b/large"
@@ -158,6 +159,12 @@ def test_status_says_when_nothing_answers(install, spillway):
     result = spillway("status")
     assert (result.exit_code, f"no answer from http://{install.listen['http']}" in result.stderr) == (3, True)
     assert "is not this release" in spillway("status", "--url", install.config["gce"]["endpoint"]).stderr
+
+
+def test_status_tells_a_busy_spillway_from_a_stranger(spillway, emulator, monkeypatch):
+    monkeypatch.setattr(emulator.api, "handle", lambda *_: Reply(429, b"Too Many Requests"))
+    result = spillway("status", "--url", emulator.url)
+    assert (result.exit_code, "HTTP 429; try again" in result.stderr) == (3, True)
 
 
 @pytest.mark.parametrize("style", ["json", "text"])
