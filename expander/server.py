@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from expander import tls
 from expander.service import Expander
 from fleet.config import servers
+from fleet.config.servers import ListenError
 from fleet.quantity import MIB
 from protos.expander_pb2 import BestOptionsResponse
 
@@ -18,10 +19,6 @@ log = logging.getLogger(__name__)
 MAX_REQUEST_BYTES = 256 * MIB
 """Some 60,000 pods over all options. A larger request is refused, and the next expander chooses."""
 _MAX_CALLS = 16
-
-
-class ListenError(Exception):
-    """The expander cannot start. The message gives the remedy."""
 
 
 class Listening(NamedTuple):

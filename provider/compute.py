@@ -11,6 +11,10 @@ MAX_BATCH = 1000
 """The most VMs that one write may name."""
 
 
+def name_in(url: str) -> str:
+    return url.rpartition("/")[2]
+
+
 class GceError(Exception):
     kind = "error"
     """A short, stable word, fit for a metric label."""

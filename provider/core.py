@@ -15,7 +15,7 @@ from fleet import bounds
 from fleet.config import Config
 from fleet.groups import Group
 from fleet.plan import Advice, Notice
-from provider.compute import MAX_BATCH, Compute, Vm
+from provider.compute import MAX_BATCH, Compute, Vm, name_in
 from provider.ledger import Ledger, Write
 from provider.poller import Poller
 from provider.refusals import Refused, UnknownGroup
@@ -200,7 +200,7 @@ class Provider:
                 self._state.tell("deleting", group_id, f"deleting {describe(set(vms))} from {group_id}")
 
     def _member(self, ledger: Ledger, target: Target) -> Vm | None:
-        name = target.provider_id.rpartition("/")[2]
+        name = name_in(target.provider_id)
         vm = ledger.vms.get(name) or Vm(name, ledger.zone, "NONE")
         home = self.view.homes.get(target.provider_id)
         if home == ledger.id:

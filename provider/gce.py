@@ -35,6 +35,7 @@ from provider.compute import (
     Tally,
     Transient,
     Vm,
+    name_in,
 )
 
 TIMEOUT = 10.0
@@ -217,14 +218,10 @@ def _rest(message: Any) -> Json:
     return json_format.MessageToDict(_raw(message))
 
 
-def _last(url: str) -> str:
-    return url.rpartition("/")[2]
-
-
 def _summary(manager: Any) -> MigInfo:
     raw = _raw(manager)
-    mig = Mig(_last(raw.zone or raw.region), raw.name)
-    zones = [_last(each.zone) for each in raw.distribution_policy.zones] if raw.region else [mig.location]
+    mig = Mig(name_in(raw.zone or raw.region), raw.name)
+    zones = [name_in(each.zone) for each in raw.distribution_policy.zones] if raw.region else [mig.location]
     actions = {field.name.upper(): count for field, count in raw.current_actions.ListFields() if count}
     actions.pop("NONE", None)
     settings = {key: value for key, value in _rest(manager).items() if key not in _CHANGING}
@@ -238,7 +235,7 @@ def _summary(manager: Any) -> MigInfo:
 def _vm(raw: Any, mig: Mig) -> Vm:
     zone = re.search(r"zones/([^/]+)/", raw.instance)
     vm = Vm(
-        raw.name or _last(raw.instance),
+        raw.name or name_in(raw.instance),
         zone[1] if zone else mig.location,
         raw.current_action or "NONE",
         raw.instance_status,

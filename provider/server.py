@@ -10,6 +10,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from fleet.config import servers
+from fleet.config.servers import ListenError
 from fleet.quantity import MIB
 from provider.core import Provider
 from provider.runner import Runner
@@ -22,10 +23,6 @@ MAX_REQUEST_BYTES = 16 * MIB
 FIRST_READ_WAITS = 4.0
 """Calls queue this long at most for the first read, before which every group would look empty."""
 _GRACE = 4.0
-
-
-class ListenError(Exception):
-    """The provider cannot start. The message gives the remedy."""
 
 
 @asynccontextmanager

@@ -26,7 +26,6 @@ CATCH_UP_WAIT = 3.0
 """Well inside the autoscaler's deadline of five seconds."""
 SYNTHETIC = "k8s.io/cluster-autoscaler/fake-node-reason"
 _IMAGINED = "template-node-for-"
-_TYPE_LABEL = "node.kubernetes.io/instance-type"
 _OUT_OF_RESOURCES, _OTHER = 1, 99
 _EMPTY = b""
 
@@ -210,9 +209,9 @@ class Service:
         group_id = group_id or max((each for each in priced if each in node.name), key=len, default="")
         if group_id in priced:
             return priced[group_id]
-        if _TYPE_LABEL not in node.labels:
-            raise ValueError(f"node {node.name[:200]!r} is in no pool and has no {_TYPE_LABEL} label")
-        return machines.named_machine(node.labels[_TYPE_LABEL]).price
+        if machines.TYPE_LABEL not in node.labels:
+            raise ValueError(f"node {node.name[:200]!r} is in no pool and has no {machines.TYPE_LABEL} label")
+        return machines.named_machine(node.labels[machines.TYPE_LABEL]).price
 
     async def _attend(self) -> None:
         self._provider.attend()

@@ -20,6 +20,7 @@ from fleet.prices import LOCAL_SSD, Disk
 from fleet.resources import NAMES, Extended, Resources
 from protos import kube_pb2
 from protos.objects import quantities
+from provider.compute import name_in
 from provider.kube_env import KubeEnv
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,8 @@ def template_url(mig: Json) -> str:
 def machine_type_name(mig: Json, template: Json) -> str:
     """The type of the MIG's next VM. Where GCE picks among several, we can promise only the smallest."""
     selections = mig.get("instanceFlexibilityPolicy", {}).get("instanceSelections", {})
-    choices = [_last(name) for each in selections.values() for name in each.get("machineTypes", ())]
-    return min(choices, key=_size, default=_last(template.get("properties", {}).get("machineType", "")))
+    choices = [name_in(name) for each in selections.values() for name in each.get("machineTypes", ())]
+    return min(choices, key=_size, default=name_in(template.get("properties", {}).get("machineType", "")))
 
 
 def build_machine(
@@ -103,10 +104,6 @@ def _size(name: str) -> tuple[float, float]:
     return of.cpus, of.memory_mib
 
 
-def _last(url: str) -> str:
-    return url.rpartition("/")[2]
-
-
 def _kube_env_text(mig: Json, properties: Json) -> str:
     metadata = {
         each["key"]: each.get("value", "") for each in properties.get("metadata", {}).get("items", ())
@@ -147,8 +144,8 @@ def _machine_type(name: str, described: Json | None, claimed_arch: str) -> Machi
 
 def _gpus(accelerators: list[Json], type_key: str, count_key: str) -> tuple[str, int]:
     """The type and number of NVIDIA GPUs. TPUs are listed in the same place."""
-    found = [each for each in accelerators if _last(each.get(type_key, "")).startswith("nvidia-")]
-    return _last(found[0][type_key]) if found else "", sum(int(each.get(count_key, 0)) for each in found)
+    found = [each for each in accelerators if name_in(each.get(type_key, "")).startswith("nvidia-")]
+    return name_in(found[0][type_key]) if found else "", sum(int(each.get(count_key, 0)) for each in found)
 
 
 def _disks(attached: list[Json], machine_type: Json) -> tuple[Disk, ...]:
@@ -160,7 +157,7 @@ def _disks(attached: list[Json], machine_type: Json) -> tuple[Disk, ...]:
         if each.get("type") == "SCRATCH":
             disks.append(Disk(LOCAL_SSD, gib or LOCAL_SSD_GIB))
         elif each.get("boot") or not each.get("source"):
-            disks.append(Disk(_last(made.get("diskType") or "pd-standard"), gib or _SMALLEST_IMAGE_GIB))
+            disks.append(Disk(name_in(made.get("diskType") or "pd-standard"), gib or _SMALLEST_IMAGE_GIB))
     bundled = int(machine_type.get("bundledLocalSsds", {}).get("partitionCount", 0))
     if bundled and not any(disk.type == LOCAL_SSD for disk in disks):
         disks.append(Disk(LOCAL_SSD, bundled * LOCAL_SSD_GIB))

@@ -13,7 +13,7 @@ import click
 
 from expander import server as expander_server
 from expander.service import Decision, Expander
-from fleet.config.servers import Address
+from fleet.config.servers import Address, ListenError
 from provider import server as provider_server
 from provider.core import Provider
 from spillway import connect, needs, reload, web
@@ -86,7 +86,7 @@ class _Service:
                 cause = os.strerror(error.errno) if error.errno else error
                 remedy = f"stop what uses it, or change {key}.listen"
                 raise click.ClickException(f"cannot listen on {address} ({cause}); {remedy}") from None
-            except (provider_server.ListenError, expander_server.ListenError) as error:
+            except ListenError as error:
                 raise click.ClickException(str(error)) from None
 
         pages = web.serving(config.http.address, self._monitor, self._metrics.registry, self._unready)

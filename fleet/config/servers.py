@@ -10,6 +10,10 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fleet.config.fields import File, KeyFault, Section
 
 
+class ListenError(Exception):
+    """A listener cannot start. The message gives the remedy."""
+
+
 class Address(NamedTuple):
     host: str
     port: int
@@ -123,9 +127,8 @@ class Gce(Section):
     @field_validator("endpoint")
     @classmethod
     def _is_not_blank(cls, endpoint: str | None) -> str:
-        if (
-            endpoint is None
-        ):  # A variable that was not filled in must not turn a rehearsal on the real project.
+        # A variable that was not filled in must not turn a rehearsal on the real project.
+        if endpoint is None:
             raise ValueError("has no value; give it one, or remove it")
         return endpoint
 

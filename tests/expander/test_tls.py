@@ -4,9 +4,9 @@ import grpc
 import pytest
 
 from expander import tls
-from expander.server import ListenError
 from expander.service import Expander
 from fleet.config import servers
+from fleet.config.servers import ListenError
 from fleet.plan import Advice
 from protos.expander_pb2 import BestOptionsRequest, Option
 from tests.builders import S, World

@@ -12,13 +12,14 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from expander import tls
 from fleet import marks
 from fleet.config import servers
+from fleet.config.servers import ListenError
 from fleet.plan import Advice
 from protos import kube_pb2, objects, provider_pb2_grpc
 from protos import provider_pb2 as pb
 from provider import service
 from provider.core import Provider
 from provider.gce import Gce
-from provider.server import MAX_REQUEST_BYTES, ListenError, serving
+from provider.server import MAX_REQUEST_BYTES, serving
 from tests.provider.rig import BASE, A, B, config_of, elastic, fixed
 
 Code = grpc.StatusCode
