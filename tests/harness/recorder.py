@@ -1,5 +1,6 @@
 """Stands between the autoscaler and Spillway, and keeps the requests exactly as they were sent."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,6 +14,8 @@ class Recorder(grpc.GenericRpcHandler):
         settings = Expander(listen=replica.address("expander"), cert_dir=replica.folder)
         trust = grpc.ssl_channel_credentials(tls.certificate_path(settings).read_bytes())
         self.requests = []
+        self.accepted = []
+        """The time, method and request of each call that succeeded."""
         self._provider = grpc.insecure_channel(replica.address("provider"))
         self._expander = grpc.secure_channel(settings.listen, trust)
         self._server = grpc.server(ThreadPoolExecutor(4), handlers=[self])
@@ -30,9 +33,11 @@ class Recorder(grpc.GenericRpcHandler):
         def forward(request, context):
             self.requests.append((details.method, request))
             try:
-                return channel.unary_unary(details.method)(request)
+                reply = channel.unary_unary(details.method)(request)
             except grpc.RpcError as error:
                 context.abort(error.code(), error.details())
+            self.accepted.append((time.time(), details.method, request))
+            return reply
 
         return grpc.unary_unary_rpc_method_handler(forward)
 
