@@ -178,6 +178,9 @@ class Gce:
             requests.RequestException,
             json_format.ParseError,
             UnicodeDecodeError,
+            # The client trips over JSON that is not shaped like Google's, such as a proxy's error.
+            AttributeError,
+            RecursionError,
         ) as cause:
             error = _typed(cause)
             kind = error.kind

@@ -6,6 +6,7 @@ import pytest
 from fleet.config.migs import parse_mig
 from provider.compute import Denied, NotFound, Quota, RateLimited, Rejected, Transient
 from provider.gce import Gce
+from sandbox.emulator import Reply
 from tests.provider.rig import A
 
 
@@ -29,6 +30,13 @@ def test_errors_are_typed_observed_and_not_retried(cloud, emulator, fault, error
     assert type(caught.value) is error
     assert gce.mig(parse_mig(A)).target == 0
     assert (seen, len(cloud.calls)) == ([("get", error.kind), ("get", "")], 2)
+
+
+@pytest.mark.parametrize("body", [b'{"error": "blocked"}', b'"no"', b"<html>", b"[" * 5000], ids=len)
+def test_a_proxys_error_page_is_a_failed_call_like_any_other(cloud, emulator, monkeypatch, body):
+    monkeypatch.setattr(emulator.api, "handle", lambda *_: Reply(502, body))
+    with pytest.raises(Transient):
+        Gce(cloud.project, emulator.url).migs()
 
 
 def test_what_is_missing_or_misnamed_has_its_own_error(rig):
