@@ -31,7 +31,6 @@ class NodeGroup:
     running: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """The error code of each VM that could not be made."""
-    leaving: int = 0
     pods: int = 0
 
 
@@ -62,7 +61,7 @@ class Autoscaler:
         listed = self._provider.NodeGroups(wire.NodeGroupsRequest(), timeout=DEADLINE).nodeGroups
         self.groups = [self._read(group) for group in listed]
         self._schedule()
-        if self._clear_failures() or any(g.target != len(g.running) or g.leaving for g in self.groups):
+        if self._clear_failures() or any(g.target != len(g.running) for g in self.groups):
             return False
         return not (self._scale_up() if self.pending else self._scale_down())
 
@@ -84,8 +83,6 @@ class Autoscaler:
                 group.failed[vm.id] = vm.status.errorInfo.errorCode
             elif vm.status.instanceState == wire.InstanceStatus.instanceRunning:
                 group.running.append(vm.id)
-            elif vm.status.instanceState == wire.InstanceStatus.instanceDeleting:
-                group.leaving += 1
         return group
 
     def _schedule(self) -> None:
