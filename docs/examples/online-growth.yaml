@@ -20,6 +20,6 @@ headroom:
   - name: growth
     cpu: 3                      # the size of the largest pods, so that any of them can take the room
     memory: 10Gi
-    pods: 25% of growth
+    pods: 30% of growth
 features:
   replace: false                # where demand swings within minutes, a swap is out of date before it pays
