@@ -24,22 +24,27 @@ LEAST_GAIN = 0.1
 Batch = list[tuple[Shape, int]]
 
 
+def waiting(scene: Scene, advice: Advice) -> Batch:
+    """The pods that the autoscaler would buy for, largest first, less those whose nodes are coming."""
+    shapes = Counter(pod.shape for pod in scene.cluster.pending if pod.unschedulable)
+    batch = [(shape, count) for shape, count in shapes.items() if not (shape.per_node or shape.expendable)]
+    batch.sort(key=lambda each: each[0].requests, reverse=True)
+    for group in scene.groups.values() if len(batch) <= MOST_SHAPES else ():
+        for _ in range(min(scene.coming[group.id], MOST_NODES) if group.can_grow else 0):
+            _, batch = fill_one(batch, group, advice)
+    return batch
+
+
 def caps(scene: Scene, advice: Advice) -> dict[str, int]:
-    waiting = Counter(
-        pod.shape for pod in scene.cluster.pending if pod.unschedulable and not pod.shape.per_node
-    )
-    if waiting.total() < 2 or len(waiting) > MOST_SHAPES or not scene.config.features.mixed_purchases:
+    batch = waiting(scene, advice) if scene.config.features.mixed_purchases else []
+    if sum(count for _, count in batch) < 2 or len(batch) > MOST_SHAPES:
         return {}
-    batch = sorted(waiting.items(), key=lambda each: each[0].requests, reverse=True)
     groups = [group for group in scene.groups.values() if group.can_grow]
-    for group in groups:
-        for _ in range(min(scene.coming[group.id], MOST_NODES)):
-            _, batch = _fill_one(batch, group, advice)
     lasts = {}
     for group in groups:
         left, loads = batch, list[Batch]()
         while len(loads) <= MOST_NODES:
-            taken, left = _fill_one(left, group, advice)
+            taken, left = fill_one(left, group, advice)
             if not taken:
                 if len(loads) > 1:
                     lasts[group.id] = (len(loads), loads[-1])
@@ -64,13 +69,13 @@ def caps(scene: Scene, advice: Advice) -> dict[str, int]:
             for g in groups
             if g.machine and g.machine.price < group.machine.price and scene.pools[g.pool].priority >= rank
         ]
-        costs = [net_cost(rival, load) for rival in rivals if not _fill_one(load, rival, advice)[1]]
+        costs = [net_cost(rival, load) for rival in rivals if not fill_one(load, rival, advice)[1]]
         if costs and min(costs) < net_cost(group, load) - LEAST_GAIN * group.machine.price:
             result[id_] = group.target + count - 1
     return result
 
 
-def _fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:
+def fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:
     """The pods that one new node takes, largest first, and the rest."""
     assert group.machine
     free: Resources = advice.rooms[group.id].usable
