@@ -13,7 +13,7 @@ from fleet.cluster import Pod
 from fleet.floor import Rates
 from fleet.review import LEAST_SAVING, Review, patience, pool_of
 from fleet.scene import Site
-from fleet.space import Trial
+from fleet.space import Bin, Space, Trial
 from fleet.steering import usefulness
 
 BOOT_ALLOWANCE = 600.0
@@ -23,6 +23,9 @@ DRAIN_PATIENCE = 180.0
 RETRY_AFTER = 900.0
 CLAIM_TIME = 120.0
 """For this long a pending pod is expected to take free room. An older one is stuck on something else."""
+WORTH_WAITING = 120.0
+"""An empty node is kept for pods that are due on it this soon. Buying it again would cost about as much."""
+_AWAITED = Blocker("receiving", "it is empty, but the pods of a dearer node are about to move onto it")
 _REFUSED = Blocker("refused", "the autoscaler would not drain it when released; its log says why")
 
 
@@ -35,6 +38,8 @@ class Releaser:
         self._released: dict[str, float] = {}
         self._refused: dict[str, float] = {}
         self._tried: dict[str, float] = {}
+        self._awaited: dict[str, float] = {}
+        """When pods are first due on each empty node, from others that are waiting to go."""
 
     def screen(self, review: Review, hot: Mapping[str, str], blocked: Mapping[str, Blocker]) -> list[Site]:
         """Settle the nodes that need no weighing, and return the rest."""
@@ -82,6 +87,7 @@ class Releaser:
         """
         now, space = review.scene.now, review.space
         unneeded, released, needed = {}, {}, []
+        awaited, self._awaited = self._awaited, {}
         for site in sorted(candidates, key=lambda s: (s.name not in replaced, self._turn(s, review.rates))):
             name = site.name
             trial = space.trial([site]) if space.could_hold(site) else None
@@ -91,7 +97,7 @@ class Releaser:
                 continue
             moves = trial.moves if trial else []
             kept = () if name in replaced else {move.to for move in moves}
-            saving = site.price - sum(_idle_price(each.site) for each in kept)
+            saving = site.price - sum(_idle_price(review, each.site) for each in kept)
             if objection := _objection(review, site, trial, saving):
                 review.hold(site, *objection)
                 self._tried[name] = now
@@ -101,10 +107,19 @@ class Releaser:
             what = f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"
             settled = name in self._released or name in replaced
             since = self._released.get(name, now)
-            if wait := (
-                None if settled else _wait(review, site, unneeded[name], saving, what)
-            ) or review.queue(site):
-                review.hold(site, *wait)
+            cooled = site.host.node.created + pool_of(site).pace.cooldown
+            due = now if settled else max(unneeded[name] + patience([site], saving or math.inf), cooled)
+            if now < due:
+                code = "cooldown" if due == cooled else "idle"
+                wait = quantity.show_seconds(due - unneeded[name])
+                review.hold(site, code, f"{what}; it goes once that has been so for {wait}")
+                review.wake(due)
+                self._reserve(space, site, kept, due)
+            elif not (moves or settled) and awaited.get(name, math.inf) <= now + WORTH_WAITING:
+                review.hold(site, *_AWAITED)
+                review.wake(max(awaited[name], now + 1))
+            elif queue := review.queue(site):
+                review.hold(site, *queue)
             elif moves and now >= since + DRAIN_PATIENCE:
                 self._refused[name] = now + RETRY_AFTER
                 review.hold(site, *_REFUSED)
@@ -123,6 +138,12 @@ class Releaser:
         }
         return needed
 
+    def _reserve(self, space: Space, site: Site, bins: Collection[Bin], due: float) -> None:
+        """Note the empty nodes without which a waiting node's pods would not fit."""
+        empty = [each.site for each in bins if each.site and not each.site.host.evictees]
+        if empty and not space.room_beside([site, *empty]).holds(site.host.needs):
+            self._awaited |= {each.name: min(due, self._awaited.get(each.name, due)) for each in empty}
+
     def _turn(self, site: Site, rates: Rates) -> tuple[bool, bool, float, float, str]:
         """Releases under way, then empty nodes, then the least useful.
 
@@ -130,17 +151,6 @@ class Releaser:
         """
         name, tried = site.name, self._tried.get(site.name, 0.0)
         return name not in self._released, bool(site.host.evictees), tried, usefulness(site, rates), name
-
-
-def _wait(review: Review, site: Site, since: float, saving: float, what: str) -> Blocker | None:
-    """The timer that still runs for a node that could go."""
-    cooled = site.host.node.created + pool_of(site).pace.cooldown
-    due = max(since + patience([site], saving or math.inf), cooled)
-    if review.scene.now >= due:
-        return None
-    review.wake(due)
-    reason = f"{what}; it goes once that has been so for {quantity.show_seconds(due - since)}"
-    return Blocker("cooldown" if due == cooled else "idle", reason)
 
 
 def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -> Blocker | None:
@@ -160,9 +170,11 @@ def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -
     return review.objection([site], trial.moves)
 
 
-def _idle_price(site: Site | None) -> float:
+def _idle_price(review: Review, site: Site | None) -> float:
     """What it costs to keep a node that would otherwise have gone."""
-    return site.price if site and not site.host.evictees else 0.0
+    if site is None or not site.elastic or site.host.evictees:
+        return 0.0
+    return 0.0 if _held_by_another(site) or review.objection([site], ()) else site.price
 
 
 def _held_by_another(site: Site) -> bool:
