@@ -128,10 +128,4 @@ def _would(pools: list[report.PoolReport], seen: Survey | None) -> list[str]:
         for group in pool.groups
         if group.min > group.target
     ]
-    if (
-        seen
-        and seen.pending_pods
-        and (room := [p.name for p in pools if any(g.max > g.target for g in p.groups)])
-    ):
-        growth.append(f"let the autoscaler grow {', '.join(room)} for pending pods")
-    return growth + (seen.would() if seen else [])
+    return growth + (seen.purchases + seen.would() if seen else [])

@@ -23,6 +23,8 @@ from spillway.reload import Reloader
 
 log = logging.getLogger(__name__)
 
+NARRATE_EVERY = 2.0
+
 
 async def run(reloader: Reloader, dry_run: bool) -> None:
     stop = asyncio.Event()
@@ -64,6 +66,8 @@ class _Service:
             if self._monitor.steering:
                 await parts.enter_async_context(self._running(self._monitor.steering.run()))
             await parts.enter_async_context(self._running(self._follow_config()))
+            if self._dry_run:
+                await parts.enter_async_context(self._running(self._narrate()))
             self._listening = True
             cluster = self._monitor.steering is not None
             log.info("serving", extra={"ports": ports, "dry_run": self._dry_run, "cluster": cluster})
@@ -131,6 +135,17 @@ class _Service:
         while True:
             await asyncio.sleep(reload.INTERVAL)
             await asyncio.to_thread(self._reloader.check, self._provider.reconfigure)
+
+    async def _narrate(self) -> None:
+        """Log what a real run would do, each thing once for as long as it holds."""
+        told: list[str] = []
+        while True:
+            would = (await asyncio.to_thread(self._monitor.status)).would
+            for line in would:
+                if line not in told:
+                    log.info("would %s", line, extra={"code": "dry_run"})
+            told = would
+            await asyncio.sleep(NARRATE_EVERY)
 
     def _unready(self) -> str:
         """Nothing here waits for the autoscaler: it starts after us, and on a standby it never calls."""

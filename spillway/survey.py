@@ -14,7 +14,7 @@ from fleet.groups import Group
 from fleet.plan import NodeMarks, Plan, Verdict
 from fleet.resources import Resources, total
 from fleet.scene import Scene, Site
-from spillway import report
+from spillway import forecast, report
 from spillway.terminal import counted
 
 _UNPLANNED = Verdict(NodeMarks(), "unplanned", "it has not been planned for yet")
@@ -48,6 +48,10 @@ class Survey:
     @cached_property
     def standbys(self) -> list[report.StandbyReport]:
         return [report.StandbyReport(*each) for each in standby.standbys(self.scene, self.plan.reserves)]
+
+    @cached_property
+    def purchases(self) -> list[str]:
+        return forecast.purchases(self.scene, self.plan.advice)
 
     def verdict(self, name: str) -> Verdict:
         return self.plan.nodes.get(name, _UNPLANNED)

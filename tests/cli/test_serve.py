@@ -113,6 +113,7 @@ def test_a_dry_run_changes_nothing_and_says_what_it_would_do(install, caller, sp
     with pytest.raises(grpc.RpcError, match="dry run"):
         caller.increase(SMALL, 1)
     assert f"grow {SMALL} from 0 to its minimum of 2" in spillway("status").stdout
+    install.until(lambda: f"would grow {SMALL} from 0" in install.process.log)
     assert (install.process.stop(), install.cloud.writes) == (0, [])
 
 

@@ -98,6 +98,9 @@ def test_a_dry_run_reports_on_the_cluster_and_writes_nothing(cluster, spillway):
     assert (node["state"], node["cost"]) == ("held", 0.14)
     assert node["reason"] in spillway("explain", "-c", replica.path).stdout
 
+    cluster.scale("web", 3)
+    cluster.until(lambda: re.search("would buy 2 x .*burst.* for 2 pending pods", replica.spillway.log))
+
     metrics = replica.get("/metrics").text
     assert name not in metrics
     assert set(re.findall(r"# TYPE spillway_(\w+)", metrics)) == set(
