@@ -83,9 +83,7 @@ def fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:
     for shape, count in batch:
         fits = 0
         if free.holds(shape.requests) and fit.suits(shape, group.machine.labels, group.machine.taints):
-            fits = min(
-                [count, *(has // asks for has, asks in zip(free, shape.requests, strict=True) if asks)]
-            )
+            fits = min(count, fit.copies(free, shape.requests))
             free = free.minus(shape.requests.times(fits))
             taken.append((shape, fits))
         if fits < count:

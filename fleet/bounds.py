@@ -15,6 +15,7 @@ from fleet.config import Config
 from fleet.groups import Group
 from fleet.plan import Advice
 from fleet.resources import NOTHING
+from fleet.scene import Scene
 
 STALE_AFTER = 20.0
 """Seconds after which a cluster view no longer justifies a purchase or a removal."""
@@ -42,6 +43,10 @@ class Allowance:
         for group in groups:
             if group.target and (group.machine or group.elastic or others is None):
                 self.spend(group, group.target)
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Allowance":
+        return cls(scene.config, list(scene.groups.values()), Advice(others=scene.others))
 
     def _each(self, group: Group) -> dict[str, float]:
         if not self._limited:

@@ -62,7 +62,7 @@ class Census:
         machines = [(g.id, g.machine) for g in scene.groups.values() if g.elastic and g.machine]
         return tuple(
             Kind(
-                shape.requests,
+                shape,
                 weight * scale,
                 frozenset(
                     id_ for id_, machine in machines if fit.suits(shape, machine.labels, machine.taints)

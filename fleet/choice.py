@@ -7,6 +7,7 @@ leaves out would then need, less what the cluster's usual pods are expected to m
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from fleet.config import Config
@@ -106,18 +107,27 @@ def _option(offer: Offer, group: Group | None, advice: Advice) -> _Option:
 
 
 class _Basket:
-    """Prices ways of running all the pending pods."""
+    """Prices ways of running all the pending pods.
+
+    Pods that the same options take are never parted, so it works with a few such lots, not with each pod.
+    """
 
     def __init__(self, options: list[_Option], outlook: Outlook) -> None:
         self._options = options
         self._outlook = outlook
-        self._all = frozenset().union(*(option.pods for option in options))
-        self._remainders: dict[frozenset[str], float] = {frozenset(): 0.0}
+        self._lots = _lots(options)
+        self._takes = {
+            option.offer.group: frozenset(n for n, lot in enumerate(self._lots) if lot[0] in option.pods)
+            for option in options
+        }
+        self._all = frozenset(range(len(self._lots)))
+        self._remainders: dict[frozenset[int], float] = {frozenset(): 0.0}
+        self._parts: dict[tuple[str, frozenset[int]], tuple[int, float]] = {}
 
     def score(self, option: _Option) -> Score:
         offer = option.offer
         credit = self._credit(option, offer.count, option.demand)
-        left_out = self._remainder(self._all - option.pods)
+        left_out = self._remainder(self._all - self._takes[offer.group])
         return Score(
             offer.group,
             option.pool,
@@ -131,22 +141,44 @@ class _Basket:
     def _credit(self, option: _Option, count: int, demand: Resources) -> float:
         return self._outlook.worth(option.offer.group, option.room, option.price, count, demand)
 
-    def _remainder(self, pods: frozenset[str]) -> float:
+    def _remainder(self, lots: frozenset[int]) -> float:
         """The cheapest of the options that take most of these pods, and so on for the rest."""
-        if pods not in self._remainders:
-            parts = [(option.pods & pods, option) for option in self._options]
-            most = max(len(part) for part, _ in parts)
-            costs = [(self._part(option, part), part) for part, option in parts if len(part) == most]
-            cost, taken = min(costs, key=lambda each: each[0])
-            self._remainders[pods] = cost + self._remainder(pods - taken)
-        return self._remainders[pods]
+        steps = []
+        while lots not in self._remainders:
+            parts = ((option, self._takes[option.offer.group] & lots) for option in self._options)
+            ranked = ((self._rank(option, part), part) for option, part in parts if part)
+            (_, cost), taken = min(ranked, key=itemgetter(0))
+            steps.append((lots, cost))
+            lots -= taken
+        rest = self._remainders[lots]
+        for earlier, cost in reversed(steps):
+            rest = self._remainders[earlier] = cost + rest
+        return rest
 
-    def _part(self, option: _Option, pods: frozenset[str]) -> float:
+    def _rank(self, option: _Option, lots: frozenset[int]) -> tuple[int, float]:
+        """Lowest for the most pods, and then for the least cost."""
+        key = (option.offer.group, lots)
+        if key not in self._parts:
+            pods = [uid for lot in lots for uid in self._lots[lot]]
+            self._parts[key] = (-len(pods), self._cost(option, pods))
+        return self._parts[key]
+
+    def _cost(self, option: _Option, pods: list[str]) -> float:
         whole = len(pods) == len(option.pods)
         demand = option.demand if whole else total([option.offer.pods[uid] for uid in pods])
         share = _fill(demand, option.room) / (_fill(option.demand, option.room) or 1.0)
         count = max(1, math.ceil(option.offer.count * share - _SAME))
         return option.price * count - self._credit(option, count, demand)
+
+
+def _lots(options: list[_Option]) -> list[list[str]]:
+    takers: Counter[str] = Counter()
+    for bit, pods in enumerate(dict.fromkeys(option.pods for option in options)):
+        takers.update(dict.fromkeys(pods, 1 << bit))
+    lots: dict[int, list[str]] = {}
+    for uid, bits in takers.items():
+        lots.setdefault(bits, []).append(uid)
+    return list(lots.values())
 
 
 def _fill(demand: Resources, room: Resources) -> float:

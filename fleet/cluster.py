@@ -12,6 +12,9 @@ from fleet import marks
 from fleet.constraints import PodTerm, Selector, Spread, Taint, Toleration
 from fleet.resources import NOTHING, Extended, Resources, total
 
+_FIRST_REPORT = 10.0
+"""Seconds after registering within which a kubelet first reports on its node."""
+
 
 class Owner(NamedTuple):
     kind: str
@@ -97,7 +100,6 @@ class Node(msgspec.Struct, frozen=True):
     provider_id: str = ""
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
-    """Only those that Spillway reads or writes."""
     taints: tuple[Taint, ...] = ()
     extended: Extended = ()
     addresses: tuple[str, ...] = ()
@@ -110,7 +112,7 @@ class Node(msgspec.Struct, frozen=True):
     @property
     def starting(self) -> bool:
         """Not Ready, and has been that way since it registered."""
-        return not self.ready and self.ready_changed <= self.created + 10
+        return not self.ready and self.ready_changed <= self.created + _FIRST_REPORT
 
 
 class Host:

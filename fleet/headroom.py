@@ -12,7 +12,6 @@ from fleet.bounds import Allowance
 from fleet.cluster import Host, Node, Owner, Pod, Shape, Workload
 from fleet.config.capacity import Headroom
 from fleet.constraints import HOST_LABEL, PodTerm, Toleration, matches, selector
-from fleet.groups import Machine
 from fleet.growth import Growth
 from fleet.plan import Notice, Reserve
 from fleet.resources import GPU, Resources, total
@@ -61,13 +60,10 @@ class Reserver:
                 pod.shape.placeholder or pod.shape.per_node or pod.shape.expendable
             ):
                 oldest.setdefault(pod.shape, pod)
-        groups = list(scene.groups.values())
-        allowance = Allowance(scene.config, groups)
-        rooms = [
-            (group.machine, *allowance.room(group)) for group in groups if group.can_grow and group.machine
-        ]
+        allowance = Allowance.of(scene)
+        rooms = [(g.machine, *allowance.room(g)) for g in scene.groups.values() if g.can_grow and g.machine]
         for shape, pod in oldest.items():
-            homes = [(room, why) for machine, room, why in rooms if _takes(machine, shape)]
+            homes = [(room, why) for machine, room, why in rooms if fit.takes(machine, shape)]
             if not any(room for room, _ in homes) and any(why.startswith("limits.") for _, why in homes):
                 if scene.now >= pod.created + GIVE_WAY_AFTER:
                     return pod
@@ -241,15 +237,10 @@ def _stranded(shape: Shape, sites: list[Site]) -> int:
     )
 
 
-def _takes(empty: Machine | Node, shape: Shape) -> bool:
-    name = empty.name if isinstance(empty, Node) else ""
-    return empty.allocatable.holds(shape.requests) and fit.suits(shape, empty.labels, empty.taints, name)
-
-
 def _fits_somewhere(shape: Shape, scene: Scene) -> bool:
     machines = (group.machine for group in scene.groups.values() if group.elastic and group.machine)
     nodes = (site.host.node for site in scene.sites.values())
-    return any(_takes(each, shape) for each in machines) or any(_takes(each, shape) for each in nodes)
+    return any(fit.takes(each, shape) for each in machines) or any(fit.takes(each, shape) for each in nodes)
 
 
 def _size(shape: Shape) -> str:

@@ -56,21 +56,22 @@ class Neighbours:
         self, shape: Shape, rule: Spread, origin: Labels, changes: list[Change], gone: list[Labels]
     ) -> Test:
         key = rule.topology_key
+        if not (rule.required or key in origin):
+            return lambda labels: True
         counts = self._count(self._select(rule.selector, (shape.namespace,)), key, changes)
         if (shape.node_terms, key) not in self._domains:
             nodes = (site.host.node for site in self._scene.sites.values())
             eligible = (n for n in nodes if fit.suits(shape, n.labels, (), n.name))
             self._domains[shape.node_terms, key] = Counter(node.labels.get(key) for node in eligible)
         domains = self._domains[shape.node_terms, key]
-        lost = Counter(labels.get(key) for labels in gone)
-        # A zone that loses its last node still counts: the pods were spread to survive losing one.
-        kept = [d for d, nodes in domains.items() if d and (nodes > lost[d] or key.endswith("/zone"))]
-        most = min((counts[domain] for domain in kept), default=0) + rule.max_skew - 1
+        # A zone that loses its last node still counts: the pods were spread to survive losing one. Under a
+        # required rule so does a node, as the scheduler goes on counting it while it is drained.
+        lost = Counter(() if rule.required or key.endswith("/zone") else (labels.get(key) for labels in gone))
+        kept = (counts.get(d, 0) for d, nodes in domains.items() if d and nodes > lost.get(d, 0))
+        most = _least(kept) + rule.max_skew - 1
         if not rule.required:
             most = max(most, counts[origin.get(key)])
-        return lambda labels: (
-            key in labels and counts[labels[key]] <= most if key in origin else not rule.required
-        )
+        return lambda labels: key in labels and counts[labels[key]] <= most
 
     def _select(self, selector: Selector, namespaces: tuple[str, ...] | None) -> frozenset[Shape]:
         if (selector, namespaces) not in self._selected:
@@ -106,6 +107,16 @@ class Neighbours:
                 if not pod.terminating:
                     homes.setdefault(pod.shape, []).append(host.node.labels)
         return homes
+
+
+def _least(counts: Iterable[int]) -> int:
+    """The smallest count. Among thousands of nodes an empty one is soon found, and ends the search."""
+    seen = []
+    for count in counts:
+        if count <= 0:
+            return 0
+        seen.append(count)
+    return min(seen, default=0)
 
 
 def _within(namespaces: tuple[str, ...] | None, shape: Shape) -> bool:

@@ -62,11 +62,16 @@ class Room(NamedTuple):
 class Kind(NamedTuple):
     """One kind of pod that the cluster runs."""
 
-    requests: Resources
+    shape: Shape
+    """One that stands for them all."""
     weight: float
     """How many such pods it runs, the recent past included."""
     groups: frozenset[str]
     """The elastic groups that would take it."""
+
+    @property
+    def requests(self) -> Resources:
+        return self.shape.requests
 
 
 @dataclass(frozen=True)

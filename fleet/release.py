@@ -5,7 +5,8 @@ nodes that stay and the saving has come to outweigh moving them.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from fleet import marks, quantity
 from fleet.blockers import Blocker
@@ -13,14 +14,15 @@ from fleet.cluster import Pod
 from fleet.floor import Rates
 from fleet.review import LEAST_SAVING, Review, patience, pool_of
 from fleet.scene import Site
-from fleet.space import Bin, Space, Trial
+from fleet.space import EFFORT, Move, Space, Trial
 from fleet.steering import usefulness
 
 BOOT_ALLOWANCE = 600.0
 """A node that has never been Ready counts as dead after this long."""
 DRAIN_PATIENCE = 180.0
 """A released node that is not being drained by then is blocked by something that we cannot see."""
-RETRY_AFTER = 900.0
+FIRST_RETRY, LAST_RETRY = 900.0, 86_400.0
+"""The wait doubles, since each try may have had a successor bought for it."""
 CLAIM_TIME = 120.0
 """For this long a pending pod is expected to take free room. An older one is stuck on something else."""
 WORTH_WAITING = 120.0
@@ -29,22 +31,32 @@ _AWAITED = Blocker("receiving", "it is empty, but the pods of a dearer node are 
 _REFUSED = Blocker("refused", "the autoscaler would not drain it when released; its log says why")
 
 
+@dataclass
+class _Timers:
+    """What one pass hands to the next, by node."""
+
+    unneeded: dict[str, float] = field(default_factory=dict)
+    """Since when it could have gone."""
+    released: dict[str, float] = field(default_factory=dict)
+    """Since when the autoscaler could have drained it."""
+    tried: dict[str, float] = field(default_factory=dict)
+    """When it was last examined in vain."""
+    awaited: dict[str, float] = field(default_factory=dict)
+    """When pods are first due on it, from nodes that are waiting to go."""
+
+
 class Releaser:
     """Keeps the timers. After a restart they start again, which only delays a release."""
 
     def __init__(self) -> None:
-        self._unneeded: dict[str, float] = {}
-        """Since when each node could have gone."""
-        self._released: dict[str, float] = {}
-        self._refused: dict[str, float] = {}
-        self._tried: dict[str, float] = {}
-        self._awaited: dict[str, float] = {}
-        """When pods are first due on each empty node, from others that are waiting to go."""
+        self._last = self._next = _Timers()
+        self._refused: dict[str, tuple[float, float]] = {}
+        """By node: when to try again, and how long that wait was."""
 
     def screen(self, review: Review, hot: Mapping[str, str], blocked: Mapping[str, Blocker]) -> list[Site]:
         """Settle the nodes that need no weighing, and return the rest."""
         scene, now = review.scene, review.scene.now
-        self._refused = {name: until for name, until in self._refused.items() if until > now}
+        self._refused = {name: retry for name, retry in self._refused.items() if name in scene.sites}
         candidates, draining = [], list[Pod]()
         for site in scene.elastic:
             node, pace = site.host.node, pool_of(site).pace
@@ -65,9 +77,9 @@ class Releaser:
                 review.hold(site, "group-problem", site.group.problem)
             elif site.name in blocked:
                 review.hold(site, *blocked[site.name])
-            elif site.name in self._refused and site.host.evictees:
+            elif site.name in self._refused and now < self._refused[site.name][0] and site.host.evictees:
                 review.hold(site, *_REFUSED)
-                review.wake(self._refused[site.name])
+                review.wake(self._refused[site.name][0])
             elif site.host.demand.pods and not scene.config.features.bring_home:
                 review.hold(site, "in-use", "it runs pods, and features.bring_home is off")
             elif site.host.demand.pods and not pace.disruption_budget.value:
@@ -86,71 +98,94 @@ class Releaser:
         Nodes in `replaced` have successors waiting, so their saving is settled.
         """
         now, space = review.scene.now, review.space
-        unneeded, released, needed = {}, {}, []
-        awaited, self._awaited = self._awaited, {}
+        self._last, self._next = self._next, _Timers()
+        last, timers = self._last, self._next
+        needed = []
         for site in sorted(candidates, key=lambda s: (s.name not in replaced, self._turn(s, review.rates))):
-            name = site.name
+            name, effort = site.name, space.effort
             trial = space.trial([site]) if space.could_hold(site) else None
             if space.effort < 0 and site.host.evictees:
                 review.hold(site, "unexamined", "other nodes are being examined first")
                 review.wake(now + 1)
+                # One that takes most of a pass by itself must not stay at the front.
+                timers.tried[name] = now if effort > EFFORT / 2 else last.tried.get(name, 0.0)
+                if name in last.unneeded:
+                    timers.unneeded[name] = last.unneeded[name]
                 continue
             moves = trial.moves if trial else []
             kept = () if name in replaced else {move.to for move in moves}
             saving = site.price - sum(_idle_price(review, each.site) for each in kept)
             if objection := _objection(review, site, trial, saving):
                 review.hold(site, *objection)
-                self._tried[name] = now
-                needed += [site] if objection.code in ("needed", "minimum") else []
+                timers.tried[name] = now
+                if objection.code in ("needed", "minimum"):
+                    needed.append(site)
                 continue
-            unneeded[name] = self._unneeded.get(name, now)
-            what = f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"
-            settled = name in self._released or name in replaced
-            since = self._released.get(name, now)
-            cooled = site.host.node.created + pool_of(site).pace.cooldown
-            due = now if settled else max(unneeded[name] + patience([site], saving or math.inf), cooled)
-            if now < due:
-                code = "cooldown" if due == cooled else "idle"
-                wait = quantity.show_seconds(due - unneeded[name])
-                review.hold(site, code, f"{what}; it goes once that has been so for {wait}")
-                review.wake(due)
-                self._reserve(space, site, kept, due)
-            elif not (moves or settled) and awaited.get(name, math.inf) <= now + WORTH_WAITING:
-                review.hold(site, *_AWAITED)
-                review.wake(max(awaited[name], now + 1))
-            elif queue := review.queue(site):
+            timers.unneeded[name] = last.unneeded.get(name, now)
+            settled = name in last.released or name in replaced
+            if wait := (None if settled else self._wait(review, site, moves, saving)):
+                review.hold(site, *wait)
+            elif queue := review.queue(site) or self._refusal(review, site, moves):
                 review.hold(site, *queue)
-            elif moves and now >= since + DRAIN_PATIENCE:
-                self._refused[name] = now + RETRY_AFTER
-                review.hold(site, *_REFUSED)
+                timers.tried[name] = now
+            elif name in replaced:
+                review.release(site, "replaced", "its cheaper successor is Ready", moves)
             else:
-                released[name] = since
-                review.wake(since + DRAIN_PATIENCE)
-                if name in replaced:
-                    review.release(site, "replaced", "its cheaper successor is Ready", moves)
-                else:
-                    code = "consolidated" if moves else "empty"
-                    review.release(site, code, f"{what}, which saves ${saving:.4f}/h", moves)
-        self._unneeded, self._released = unneeded, released
-        unfinished = candidates if space.effort < 0 else ()
-        self._tried = {
-            site.name: self._tried.get(site.name, 0.0) for site in unfinished if site.name not in unneeded
-        }
+                code = "consolidated" if moves else "empty"
+                review.release(site, code, f"{_outcome(moves)}, which saves ${saving:.4f}/h", moves)
+        if space.effort >= 0:
+            timers.tried.clear()
         return needed
-
-    def _reserve(self, space: Space, site: Site, bins: Collection[Bin], due: float) -> None:
-        """Note the empty nodes without which a waiting node's pods would not fit."""
-        empty = [each.site for each in bins if each.site and not each.site.host.evictees]
-        if empty and not space.room_beside([site, *empty]).holds(site.host.needs):
-            self._awaited |= {each.name: min(due, self._awaited.get(each.name, due)) for each in empty}
 
     def _turn(self, site: Site, rates: Rates) -> tuple[bool, bool, float, float, str]:
         """Releases under way, then empty nodes, then the least useful.
 
-        Where a pass cannot examine every node, those found needed in the last one go to the back.
+        Where a pass cannot examine every node, those that could not go when last examined go to the back.
         """
-        name, tried = site.name, self._tried.get(site.name, 0.0)
-        return name not in self._released, bool(site.host.evictees), tried, usefulness(site, rates), name
+        name, tried = site.name, self._last.tried.get(site.name, 0.0)
+        return name not in self._last.released, bool(site.host.evictees), tried, usefulness(site, rates), name
+
+    def _wait(self, review: Review, site: Site, moves: Sequence[Move], saving: float) -> Blocker | None:
+        """The timer that still runs for a node that could go."""
+        now, since = review.scene.now, self._next.unneeded[site.name]
+        cooled = site.host.node.created + pool_of(site).pace.cooldown
+        due = max(since + patience([site], saving or math.inf), cooled)
+        if now < due:
+            review.wake(due)
+            self._reserve(review.space, site, moves, due)
+            reason = (
+                f"{_outcome(moves)}; it goes once that has been so for {quantity.show_seconds(due - since)}"
+            )
+            return Blocker("cooldown" if due == cooled else "idle", reason)
+        if not moves and (arrival := self._last.awaited.get(site.name, math.inf)) <= now + WORTH_WAITING:
+            review.wake(max(arrival, now + 1))
+            return _AWAITED
+        return None
+
+    def _reserve(self, space: Space, site: Site, moves: Sequence[Move], due: float) -> None:
+        """Note the empty nodes without which a waiting node's pods would not fit."""
+        empty = [to.site for to in {move.to for move in moves} if to.site and not to.site.host.evictees]
+        if empty and not space.room_beside([site, *empty]).holds(site.host.needs):
+            awaited = self._next.awaited
+            awaited |= {each.name: min(due, awaited.get(each.name, due)) for each in empty}
+
+    def _refusal(self, review: Review, site: Site, moves: Sequence[Move]) -> Blocker | None:
+        """Time a release from when it is on the node, which on a standby or in a dry run may be never."""
+        now, name = review.scene.now, site.name
+        written = site.host.node.annotations.get(marks.STATE) == marks.RELEASED
+        since = self._last.released.get(name, now) if written else now
+        if moves and now >= since + DRAIN_PATIENCE:
+            wait = min(2 * self._refused[name][1], LAST_RETRY) if name in self._refused else FIRST_RETRY
+            self._refused[name] = (now + wait, wait)
+            review.wake(now + wait)
+            return _REFUSED
+        self._next.released[name] = since
+        review.wake(since + DRAIN_PATIENCE)
+        return None
+
+
+def _outcome(moves: Sequence[Move]) -> str:
+    return f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"
 
 
 def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -> Blocker | None:

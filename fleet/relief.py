@@ -12,17 +12,15 @@ from fleet import marks
 from fleet.bounds import Allowance
 from fleet.cluster import Host, Owner, Shape
 from fleet.constraints import tolerates
-from fleet.fit import suits
+from fleet.fit import copies, suits, takes
 from fleet.gauge import Reading
 from fleet.groups import Machine
-from fleet.plan import Advice, Notice
-from fleet.resources import Resources, total
+from fleet.plan import Notice
+from fleet.resources import total
 from fleet.scene import Scene
 
 CRITICAL = 2_000_000_000
 """The priority of system-cluster-critical."""
-EXPENDABLE = -10
-"""The autoscaler buys nothing for pods below this priority."""
 GRACE = 5.0
 """Time for the scheduler to put a waiting pod on a node that has just come up."""
 PATIENCE = 600.0
@@ -94,7 +92,7 @@ class Relief:
             first = min(pods, key=lambda pod: (pod.created, pod.name))
             if shape.priority >= CRITICAL:
                 delay, why = 0.0, "is critical"
-            elif shape.priority >= EXPENDABLE and any(_takes(machine, shape) for machine in on_offer):
+            elif not shape.expendable and any(takes(machine, shape) for machine in on_offer):
                 delay, why = PATIENCE, "has waited too long for a new node"
             else:
                 delay, why = GRACE, "is pending and no pool can grow for it"
@@ -110,13 +108,9 @@ def _gets_in(shape: Shape) -> bool:
     return tolerates(shape.tolerations, marks.HOT)
 
 
-def _takes(machine: Machine, shape: Shape) -> bool:
-    return machine.allocatable.holds(shape.requests) and suits(shape, machine.labels, machine.taints)
-
-
 def _machines_on_offer(scene: Scene) -> list[Machine]:
     """What can still be bought, or has been and is on its way."""
-    allowance = Allowance(scene.config, list(scene.groups.values()), Advice(others=scene.others))
+    allowance = Allowance.of(scene)
     up = Counter(s.group.id for s in scene.elastic if s.group and s.host.node.ready and not s.leaving)
     return [
         group.machine
@@ -138,7 +132,7 @@ def _least_busy(hosts: list[Host], shape: Shape, count: int, width: float) -> li
         if host.free.holds(shape.requests):
             roomy.append(node.name)
             if count > 0:
-                count -= _copies(host.free, shape.requests)
+                count -= copies(host.free, shape.requests)
                 needed += 1
             if count <= 0 and len(roomy) >= needed * width:
                 return roomy
@@ -147,7 +141,3 @@ def _least_busy(hosts: list[Host], shape: Shape, count: int, width: float) -> li
             if host.free.plus(lesser).holds(shape.requests):
                 crowded.append(node.name)
     return roomy + crowded if count > 0 or width > 1 else roomy
-
-
-def _copies(free: Resources, requests: Resources) -> int:
-    return min((room // each for room, each in zip(free, requests, strict=True) if each), default=1)

@@ -1,7 +1,8 @@
 """Replacement: buy cheaper nodes, and release the old ones only once the new ones are Ready.
 
-A swap is written on its old nodes, so a restart carries it on. It always lowers the bill and a failed one is
-not tried again for a while, so it cannot loop.
+A swap is written on its old nodes, and nothing is bought for it until it has been read back. So a restart or
+another replica carries it on, and a standby or a dry run, which writes nothing, starts nothing. A swap always
+lowers the bill and a failed one is not tried again for a while, so it cannot loop.
 """
 
 import math
@@ -19,8 +20,9 @@ from fleet.space import EFFORT
 ORDER_WITHIN = 60.0
 """The autoscaler may have a group backed off for reasons of its own, and then never places the order."""
 FINISH_WITHIN = 900.0
+SETTLE_WITHIN = 300.0
+"""A node can be Ready before its routes, its network agent or its GPU driver are."""
 FIRST_RETRY, LAST_RETRY = 60.0, 1800.0
-_CLOCK_SKEW = 2.0
 
 
 class Swap(msgspec.Struct, frozen=True):
@@ -30,6 +32,8 @@ class Swap(msgspec.Struct, frozen=True):
     old: tuple[str, ...]
     buy: tuple[str, ...]
     """A group id for each node to buy."""
+    after: float
+    """When the newest node had been created, by the API server's clock. The successors are newer."""
 
 
 class Replacer:
@@ -39,6 +43,8 @@ class Replacer:
         """Old nodes whose successors are Ready."""
         self.notices: tuple[Notice, ...] = ()
         self._swaps: list[Swap] = []
+        self._recorded: dict[Swap, float] = {}
+        """When each swap was first read from a node."""
         self._ended: set[Swap] = set()
         self._setbacks: dict[str, tuple[float, float, str]] = {}
         """By group: when to try again, how long that wait was, and what went wrong."""
@@ -46,24 +52,32 @@ class Replacer:
 
     def resume(self, scene: Scene) -> set[str]:
         """Take up swaps found on nodes, and return the names of all the nodes being replaced."""
+        self.floors, self.due, self.notices = {}, set(), ()
         stored = {swap for site in scene.elastic if (swap := _stored(site))}
         self._ended &= stored
-        self._swaps += sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
-        features = scene.config.features
+        found = sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
+        self._swaps += found
+        enabled = scene.config.features.replace and scene.config.features.hold_and_release
         for swap in self._swaps[:]:
-            if not (features.replace and features.hold_and_release and scene.groups.keys() >= set(swap.buy)):
+            if not (enabled and scene.groups.keys() >= set(swap.buy)):
                 self._end(swap)
+            elif swap in stored:
+                self._recorded.setdefault(swap, scene.now)
+            elif (found or swap in self._recorded) and not scene.sites.keys().isdisjoint(swap.old):
+                self._end(swap)  # The acting replica chose another, or has called this one off.
         return {name for swap in self._swaps for name in swap.old}
 
     def follow(self, review: Review, candidates: list[Site]) -> list[Site]:
         """Move each swap along, and return the candidates that are left to weigh."""
-        self.floors, self.due = {}, set()
         free = {site.name for site in candidates}
-        review.space.effort = EFFORT if self._swaps else review.space.effort
         for swap in self._swaps[:]:
-            if (setback := self._advance(review, swap, free)) is not None:
+            review.space.effort = EFFORT
+            if swap not in self._recorded:
+                if not _still_on_offer(review, swap, free) or self._advance(review, swap, free) is not None:
+                    self._end(swap)
+            elif (setback := self._advance(review, swap, free)) is not None:
                 self._end(swap)
-                for id_ in swap.buy:
+                for id_ in dict.fromkeys(swap.buy):
                     self._note(id_, setback, review.scene.now)
         self.notices = tuple(
             Notice("replacement-failed", id_, f"A replacement by {id_} was called off: {why}.")
@@ -90,7 +104,8 @@ class Replacer:
         busy = {id_ for swap in self._swaps for id_ in swap.buy}
         review.space.effort = EFFORT
         if found := self._scout.ripe_swap(review, [s for s in needed if s.name not in taken], failing, busy):
-            swap = Swap(now, tuple(site.name for site in found.old), found.new)
+            newest = max(site.host.node.created for site in scene.elastic)
+            swap = Swap(now, tuple(site.name for site in found.old), found.new, newest)
             self._swaps.append(swap)
             self._advance(review, swap, set(swap.old))
 
@@ -103,9 +118,10 @@ class Replacer:
             return None if any(site.leaving and site.host.evictees for site in present) else ""
         if any(site.name not in free for site in old):
             return "a node to be replaced can no longer be drained"
-        if now >= swap.at + FINISH_WITHIN:
+        deadline = self._recorded.get(swap, now) + FINISH_WITHIN
+        if now >= deadline:
             return "it took too long"
-        review.wake(swap.at + FINISH_WITHIN)
+        review.wake(deadline)
         bought = _bought(scene, swap)
         awaited = Counter(swap.buy) - Counter(s.group.id for s in bought if s.group and s.host.node.ready)
         if awaited:
@@ -119,6 +135,10 @@ class Replacer:
                 )
         elif not review.space.trial(old).stuck:
             self.due.update(site.name for site in old)
+        elif settling := [site for site in bought if _is_settling(site, now)]:
+            review.wake(min(site.host.node.ready_changed for site in settling) + SETTLE_WITHIN)
+            for site in old:
+                review.hold(site, "replacing", f"it goes once {settling[0].name} can take pods")
         elif not any(site.leaving and site.host.evictees for site in present):
             return "its pods no longer fit on the new nodes"
         for site in old:
@@ -134,16 +154,18 @@ class Replacer:
             group = review.scene.groups[id_]
             if not group.can_grow:
                 return group.ban or group.problem or "the group cannot grow"
-            if (missing := count - review.scene.coming[id_]) > 0:
-                if review.scene.now >= swap.at + ORDER_WITHIN:
+            if swap in self._recorded and (missing := count - review.scene.coming[id_]) > 0:
+                deadline = self._recorded[swap] + ORDER_WITHIN
+                if review.scene.now >= deadline:
                     return "no node was ordered, or it was lost"
                 floors[id_] = group.target + missing
-                review.wake(swap.at + ORDER_WITHIN)
+                review.wake(deadline)
         self.floors |= floors
         return ""
 
     def _end(self, swap: Swap) -> None:
         self._swaps.remove(swap)
+        self._recorded.pop(swap, None)
         self._scout.look_again()
         self._ended.add(swap)
 
@@ -162,10 +184,27 @@ def _stored(site: Site) -> Swap | None:
         return None
 
 
+def _still_on_offer(review: Review, swap: Swap, free: set[str]) -> bool:
+    """Whether a swap that has yet to be written would be proposed now."""
+    if not free.issuperset(swap.old) or _bought(review.scene, swap):
+        return False
+    old = [review.scene.sites[name] for name in swap.old]
+    return all(review.scene.groups[id_].can_grow for id_ in swap.buy) and swaps.works(review, old, swap.buy)
+
+
+def _is_settling(site: Site, now: float) -> bool:
+    """Whether a node that is Ready has yet to become what its template promised."""
+    node, machine = site.host.node, site.group and site.group.machine
+    if not machine or now >= node.ready_changed + SETTLE_WITHIN:
+        return False
+    barred = any(taint.effect != "PreferNoSchedule" and taint not in machine.taints for taint in node.taints)
+    return barred or node.allocatable.gpu < machine.allocatable.gpu
+
+
 def _bought(scene: Scene, swap: Swap) -> list[Site]:
     wanted, bought = Counter(swap.buy), []
     for site in scene.elastic:
-        new = site.host.node.created >= swap.at - _CLOCK_SKEW and site.name not in swap.old
+        new = site.host.node.created > swap.after and site.name not in swap.old
         if new and site.group and wanted[site.group.id] > 0 and not site.leaving:
             wanted[site.group.id] -= 1
             bought.append(site)

@@ -1,5 +1,6 @@
 """How much a group's next node will really hold, learnt from its real nodes and the cluster's DaemonSets."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from fleet import fit, quantity
@@ -11,6 +12,12 @@ from fleet.scene import Scene, Site
 TOLERANCE = 0.02
 """A template that is further than this from a real node is reported."""
 _TYPE_LABEL = "node.kubernetes.io/instance-type"
+_SHOWN: tuple[tuple[str, Callable[[int], str]], ...] = (
+    ("cpu", quantity.show_cpu),
+    ("memory", quantity.show_bytes),
+    ("gpus", str),
+    ("max_pods", str),
+)
 
 
 class Surveyor:
@@ -56,10 +63,9 @@ def _room(allocatable: Resources, *residents: Resources) -> Room:
 
 def mismatch(template: Resources, real: Resources) -> str:
     """How a real node's allocatable differs from its template's, with the remedy; empty if it hardly does."""
-    shown = (("cpu", quantity.show_cpu), ("memory", quantity.show_bytes), ("gpus", str), ("max_pods", str))
     gaps = [
         f"{show(has)} {key} where the template says {show(said)} (set the pool's template.{key})"
-        for (key, show), said, has in zip(shown, template, real, strict=False)
+        for (key, show), said, has in zip(_SHOWN, template, real, strict=False)
         if abs(said - has) > TOLERANCE * has
     ]
     return ", and ".join(gaps)
@@ -69,4 +75,6 @@ def _is_typical(site: Site, machine: Machine) -> bool:
     """Not of an earlier instance template, and not still waiting for its GPU driver."""
     node = site.host.node
     same_type = node.labels.get(_TYPE_LABEL, machine.type) == machine.type
-    return node.allocatable.cpu > 0 and same_type and bool(node.allocatable.gpu or not machine.allocatable.gpu)
+    return (
+        node.allocatable.cpu > 0 and same_type and bool(node.allocatable.gpu or not machine.allocatable.gpu)
+    )

@@ -77,7 +77,6 @@ class Scout:
 
 def _with_room(review: Review, ids: Collection[str]) -> list[str]:
     """Those of the groups that may grow, the smallest first, which keeps zones even."""
-    groups = list(review.scene.groups.values())
-    allowance = Allowance(review.scene.config, groups, review.advice)
+    groups, allowance = review.scene.groups.values(), Allowance.of(review.scene)
     open_ = [group for group in groups if group.id in ids and allowance.room(group)[0]]
     return [group.id for group in sorted(open_, key=lambda each: (each.target, each.id))]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fleet import fit, marks
 from fleet.cluster import Pod, Shape
-from fleet.constraints import HOST_LABEL, ZONE_LABEL, Taint
+from fleet.constraints import HOST_LABEL, ZONE_LABEL, Taint, tolerates
 from fleet.groups import Group
 from fleet.heat import Heat
 from fleet.neighbours import Change, Labels, Neighbours
@@ -24,6 +24,9 @@ from fleet.scene import Scene, Site
 EFFORT = 600_000
 """Pod-against-node checks in one stage of a pass. It bounds the time at any size; the rest waits."""
 _SAMPLE = 40
+"""Like the scheduler, a search ends once it has found this many nodes that would do."""
+_DEAR = 4
+"""What weighing a node's labels or score takes, in checks of its room."""
 _SIZE = attrgetter("shape.requests")
 
 
@@ -75,30 +78,22 @@ class Space:
     def bins(self) -> list[Bin]:
         """Nodes with room for anything, in about the order that the scheduler likes them."""
         least = Resources(*map(min, zip(*(s.requests for s in self._shapes if not s.per_node), strict=True)))
-        bins = []
-        for name, site in self._scene.sites.items():
-            node, free = site.host.node, site.host.free
-            if site.host.usable and not site.leaving and name not in self._heat.hot and free.holds(least):
-                soft = sum(t.effect == "PreferNoSchedule" and t != marks.ELASTIC for t in node.taints)
-                hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule"])
-                spare = self._heat.spare.get(name)
-                pool = site.pool.name if site.pool else ""
-                soft += name in self._shunned
-                bins.append(
-                    Bin(
-                        name,
-                        node.labels,
-                        hard,
-                        node.allocatable,
-                        free,
-                        soft,
-                        node.extended,
-                        spare,
-                        site,
-                        pool,
-                    )
-                )
+        bins = [
+            self._bin(site)
+            for name, site in self._scene.sites.items()
+            if site.host.usable and not site.leaving and name not in self._heat.hot
+            if site.host.free.holds(least)
+        ]
         return sorted(bins, key=lambda each: (each.shunned, -_emptiness(each, each.free), each.name))
+
+    def _bin(self, site: Site) -> Bin:
+        name, node = site.name, site.host.node
+        soft = sum(t.effect == "PreferNoSchedule" and t != marks.ELASTIC for t in node.taints)
+        soft += name in self._shunned
+        hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule"])
+        spare, pool = self._heat.spare.get(name), site.pool.name if site.pool else ""
+        size, free = node.allocatable, site.host.free
+        return Bin(name, node.labels, hard, size, free, soft, node.extended, spare, site, pool)
 
     @cached_property
     def _slack(self) -> Resources:
@@ -142,16 +137,18 @@ class Space:
     def trial(self, sites: Sequence[Site], new: Sequence[Bin] = (), thorough: bool = False) -> Trial:
         """Try emptying some nodes; nothing changes. If `thorough`, carry on past a pod that is stuck."""
         pods = sorted([pod for site in sites for pod in site.host.evictees], key=_SIZE)
+        if not pods:
+            return Trial([], [])
         first = self._run(pods[::-1], sites, new, thorough)
-        if first.stuck or not pods or pods[0].shape.requests == pods[-1].shape.requests:
+        if first.stuck or pods[0].shape.requests == pods[-1].shape.requests:
             return first
         second = self._run(pods, sites, new, thorough=False)
         return Trial(first.moves, second.stuck)
 
-    def claim(self, pods: Sequence[Pod], sites: Sequence[Site] = ()) -> None:
+    def claim(self, pods: Sequence[Pod]) -> None:
         """Set room aside for pods that are about to need it, as far as there is any."""
-        if pods or sites:
-            self.commit(sites, self._run(pods, sites, (), thorough=True).moves if pods else ())
+        if pods:
+            self.commit((), self._run(pods, (), (), thorough=True).moves)
 
     def commit(self, sites: Sequence[Site], moves: Iterable[Move]) -> None:
         self._leave(sites)
@@ -205,23 +202,24 @@ class Space:
             self.effort -= len(tests) * len(self._changes)
         cpu, memory = shape.requests[:2]
         picky = bool(tests or shape.picky)
+        heeds = not (shape.tolerations and tolerates(shape.tolerations, marks.ELASTIC))
         best, best_rank, found = None, (0, 0.0), 0
         for seen, each in enumerate(bins):
             free = each.free
             if free[0] < cpu or free[1] < memory or not free.holds(shape.requests):
                 continue
-            if found >= _SAMPLE or (best and best.site and each.shunned > best.shunned):
+            if found >= _SAMPLE or (heeds and best and best.site and each.shunned > best.shunned):
                 self.effort += len(bins) - seen
                 break
             if picky or each.taints:
-                self.effort -= 4
+                self.effort -= _DEAR
                 if not (_admits(each, shape, origin) and all(test(each.labels) for test in tests or ())):
                     continue
             found += 1
-            rank = (-each.shunned, _emptiness(each, (free[0] - cpu, free[1] - memory)))
+            rank = (-each.shunned * heeds, _emptiness(each, (free[0] - cpu, free[1] - memory)))
             if best is None or rank > best_rank:
                 best, best_rank = each, rank
-        self.effort -= len(bins) + 4 * found
+        self.effort -= len(bins) + _DEAR * found
         return best
 
 

@@ -9,12 +9,14 @@ fill, so the number is chosen by where the cluster's own kinds of pod would land
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 
+from fleet import fit
+from fleet.cluster import Host
 from fleet.floor import Rates
 from fleet.plan import Kind
 from fleet.scene import Scene, Site
 
 OVERFLOWING = 0.1
-"""Fixed nodes count as full once this share of the cluster's pods, by value, would fit on none of them."""
+"""Fixed nodes count as full once this share of the pods that they could run, by value, finds no room."""
 
 
 def usefulness(site: Site, rates: Rates) -> float:
@@ -28,10 +30,13 @@ def shunned(scene: Scene, mix: Sequence[Kind], rates: Rates, avoid: Collection[s
         return set()
     tainted = {site.name for site in scene.elastic}
     usable = [s for s in scene.sites.values() if s.host.usable and not s.leaving and s.name not in avoid]
-    fixed = sorted({site.host.free for site in usable if site.pool and not site.elastic}, reverse=True)
+    fixed = [site.host for site in usable if site.pool and not site.elastic]
     worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
-    overflow = {kind: worth[kind] for kind in mix if not any(free.holds(kind.requests) for free in fixed)}
-    if sum(overflow.values()) <= OVERFLOWING * sum(worth.values()):
+    overflow = {kind: worth[kind] for kind in mix if not _has_room(fixed, kind)}
+    # Pods that no fixed node would take even if it were empty say nothing about how full they are.
+    crowded_out = sum(worth[kind] for kind in overflow if any(fit.takes(h.node, kind.shape) for h in fixed))
+    housed = sum(worth[kind] for kind in mix if kind not in overflow)
+    if not any(overflow.values()) or crowded_out < OVERFLOWING * (crowded_out + housed):
         return tainted
     ranked = sorted((-usefulness(site, rates), site.name, site.host.free) for site in usable if site.elastic)
     # gains[n] is what opening the nth fullest node adds to the fullness of the nodes that pods land on.
@@ -48,3 +53,8 @@ def shunned(scene: Scene, mix: Sequence[Kind], rates: Rates, avoid: Collection[s
     totals = [round(gain, 9) for gain in accumulate(gains)]
     opened = max(range(len(ranked)), key=lambda n: (totals[n], n), default=0)
     return tainted - {name for _, name, _ in ranked[:opened]}
+
+
+def _has_room(hosts: Sequence[Host], kind: Kind) -> bool:
+    shape = kind.shape
+    return any(host.free.holds(shape.requests) and fit.takes(host.node, shape) for host in hosts)

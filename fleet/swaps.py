@@ -16,8 +16,11 @@ from fleet.scene import Site
 from fleet.space import Bin
 
 LONGLIST, SHORTLIST = 12, 6
+"""The most wasteful nodes whose pods are tried elsewhere, and how many of those are then combined."""
 MOST_OLD, MOST_NEW = 3, 2
 MOST_MACHINES = 24
+TIGHT, ROOMY = 3, 3
+"""Purchases offered for some nodes: those that count on free room elsewhere, then those that do not."""
 MOST_TRIALS = 24
 PAYBACK = 1.0
 """Hours within which a swap has to earn back its evictions and the time that both sets of nodes run."""
@@ -63,25 +66,26 @@ class Search:
                 self._failed[key] = before[key]
             elif found is None and trials < MOST_TRIALS and review.space.effort > 0:
                 trials += 1
-                if _works(review, proposal):
+                if works(review, proposal.old, proposal.new):
                     found = proposal
                 else:
                     self._failed[key] = proposal.elsewhere
         return found
 
 
-def _works(review: Review, proposal: Proposal) -> bool:
-    new = bins_for(review, proposal.new)
-    trial = review.space.trial(proposal.old, new)
+def works(review: Review, old: Sequence[Site], groups: Sequence[str]) -> bool:
+    """Whether the pods would move, using a new node of each of `groups`, within every pool's bounds."""
+    new = bins_for(review, groups)
+    trial = review.space.trial(old, new)
     if trial.stuck or not {move.to for move in trial.moves}.issuperset(new):
         return False
     # The new nodes come before the old ones go, so both must fit under the maxima and limits.
-    allowance = Allowance(review.scene.config, list(review.scene.groups.values()), review.advice)
-    for id_ in proposal.new:
+    allowance = Allowance.of(review.scene)
+    for id_ in groups:
         if not allowance.room(review.scene.groups[id_])[0]:
             return False
         allowance.spend(review.scene.groups[id_], 1)
-    return not review.objection(proposal.old, trial.moves, new)
+    return not review.objection(old, trial.moves, new)
 
 
 def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> Iterator[Proposal]:
@@ -110,9 +114,9 @@ def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> 
             for purchase in purchases:
                 saving = price - purchase.price
                 gain = saving * PAYBACK - upset - purchase.price * OVERLAP
-                if saving < LEAST_SAVING * price or gain <= 0 or offered == 6:
+                if saving < LEAST_SAVING * price or gain <= 0 or offered == TIGHT + ROOMY:
                     break
-                fits = purchase.room.holds(least if offered < 3 else everything)
+                fits = purchase.room.holds(least if offered < TIGHT else everything)
                 if fits and purchase.priority >= priority:
                     offered += 1
                     yield Proposal(old, purchase.groups, saving, gain, value(elsewhere))

@@ -6,7 +6,9 @@ was just released, and nothing it bought is released until demand falls.
 """
 
 import math
+from collections import Counter
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from fleet import fit
 from fleet.config.capacity import Utilisation
@@ -37,6 +39,10 @@ class _Load(NamedTuple):
     machines: tuple[Machine, ...]
     in_use: bool
     """It runs pods other than DaemonSets and placeholders."""
+
+
+# Every node that might go asks about its pool, so a pool is added up once for each scene.
+_loads: WeakKeyDictionary[Scene, dict[str, _Load | None]] = WeakKeyDictionary()
 
 
 def minimums(scene: Scene) -> dict[str, int]:
@@ -83,6 +89,13 @@ def would_trigger(scene: Scene, pool: Pool, requests: Resources, allocatable: Re
 
 
 def _load(scene: Scene, pool: Pool) -> _Load | None:
+    known = _loads.setdefault(scene, {})
+    if pool.name not in known:
+        known[pool.name] = _add_up(scene, pool)
+    return known[pool.name]
+
+
+def _add_up(scene: Scene, pool: Pool) -> _Load | None:
     hosts = [site.host for site in scene.elastic if site.pool is pool and not site.leaving]
     if not hosts:
         return None
@@ -92,11 +105,11 @@ def _load(scene: Scene, pool: Pool) -> _Load | None:
     allocatable = total(host.node.allocatable for host in hosts)
     # The largest node makes the rule err towards too few nodes, which its next reading puts right.
     node = max(host.node.allocatable for host in hosts)
+    registered = Counter(
+        s.group.id for s in scene.elastic if s.group and s.host.node.provider_id not in s.group.leaving
+    )
     for group in groups:
-        registered = sum(
-            site.group is group and site.host.node.provider_id not in group.leaving for site in scene.elastic
-        )
-        booting = max(group.target - registered, 0)
+        booting = max(group.target - registered[group.id], 0)
         allocatable = allocatable.plus((group.machine.allocatable if group.machine else node).times(booting))
         requests = requests.plus(overhead.times(booting))
     machines = tuple(group.machine for group in groups if group.machine)
@@ -143,8 +156,4 @@ def _pods_are_waiting(scene: Scene, machines: tuple[Machine, ...]) -> bool:
         for pod in scene.cluster.pending
         if not (pod.shape.placeholder or pod.shape.per_node) and scene.now - pod.created < PENDING_PATIENCE
     }
-    return any(
-        machine.allocatable.holds(shape.requests) and fit.suits(shape, machine.labels, machine.taints)
-        for shape in shapes
-        for machine in machines
-    )
+    return any(fit.takes(machine, shape) for shape in shapes for machine in machines)

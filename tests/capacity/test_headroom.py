@@ -181,6 +181,16 @@ def test_headroom_gives_way_to_a_pod_that_the_limits_shut_out(limit, age, count)
     assert reserve(world, 1000).count == count
 
 
+def test_nodes_in_no_pool_count_towards_the_limit_that_shuts_a_pod_out():
+    world = cluster(cpu=3, pods=1).pool("l", L)
+    world.settings["limits"] = {"nodes": 2}
+    world.node("s", reserve(world).shape)
+    world.node("base")
+    del world.pools["base"]
+    world.cluster_fields["pending"] = (pod(shape(6), unschedulable=True),)
+    assert reserve(world, 1000).count == 0
+
+
 @pytest.mark.parametrize(("arriving", "kept"), [(shape(1), True), (shape(500), False)])
 def test_growth_counts_pending_pods_that_some_pool_can_run(arriving, kept):
     world, reserver = cluster(pods="80% of growth", **ONE_CORE), Reserver()

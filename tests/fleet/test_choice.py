@@ -59,3 +59,15 @@ def test_the_order_of_options_does_not_matter(order, counts):
     offers = [Offer(world.group_id(pool), count, pods) for pool, count in zip("smlt", counts, strict=True)]
     rest = (world.config, world.group_list(), Advice())
     assert choose([offers[at] for at in order], *rest) == choose(offers, *rest)
+
+
+def test_many_options_that_share_no_pod_all_come_to_the_same_total():
+    world = World()
+    for n in range(100):
+        world.pool(f"p{n}", S)
+    offers = [
+        Offer(world.group_id(pool), 1, {f"{pool}-{n}": requests("100m") for n in range(20)})
+        for pool in world.pools
+    ]
+    scores = choose(offers, world.config, world.group_list(), Advice()).scores
+    assert {round(score.total, 6) for score in scores} == {round(100 * S.price, 6)}

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from fleet import marks
 from fleet.cluster import Host
-from fleet.constraints import ZONE_LABEL, Spread, selector
+from fleet.constraints import ZONE_LABEL, Spread, Taint, selector
 from fleet.planner import Planner
-from tests.builders import S, World, machine, pod, shape
+from tests.builders import L, S, World, machine, pod, shape
 
 WEB = shape("900m")
 SPREAD = shape("100m", spreads=(Spread(selector({"app": "web"}), ZONE_LABEL, 1, required=False),))
@@ -52,6 +52,21 @@ def test_pods_are_steered_to_fixed_nodes_then_to_the_fullest_elastic_one():
     assert tainted(world) == {fullest, half, nearly_empty}
     add_pod(world, base, WEB)
     assert tainted(world) == {half, nearly_empty}
+
+
+def test_pods_that_no_fixed_node_could_ever_run_do_not_make_the_fixed_nodes_full():
+    world = pools().pool("large", L)
+    world.node("base", WEB)
+    elastic = {world.node("burst", WEB) for _ in range(3)} | {world.node("large", shape(12, app="big"))}
+    assert tainted(world) == elastic
+
+
+def test_room_on_a_fixed_node_that_pods_may_not_use_does_not_count():
+    world = pools()
+    world.node("base", *[WEB] * 4)
+    world.node("base", taints=(Taint("node-role.kubernetes.io/control-plane", "", "NoSchedule"),))
+    _fullest, *rest = (world.node("burst", *[WEB] * count) for count in (3, 2, 1))
+    assert tainted(world) == set(rest)
 
 
 def test_c18_a_scale_in_empties_whole_nodes():

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet import marks
+from fleet import marks, space
 from fleet.cluster import Budget, Host, Workload
-from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, selector
+from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, Toleration, selector
 from fleet.planner import Planner
 from fleet.resources import Resources
 from tests.builders import TINY, L, M, S, World, pod, shape
+from tests.fleet.run import START, Run
 
-START = 10_000.0
 WEB = selector({"app": "web"})
 LATER = 3600
 
@@ -162,9 +162,68 @@ def test_many_pods_wait_longer_for_the_same_saving():
 
 
 def test_a_release_that_the_autoscaler_ignores_gives_its_turn_up():
-    world, planner = home_and_away(shape(1)), Planner()
-    codes = [planner.plan(world.scene(START + t)).nodes["away"].code for t in (0, 100, 300, 400, 1300, 1400)]
+    run = Run(home_and_away(shape(1)))
+    codes = [run.wait(seconds)["away"] for seconds in (0, 100, 200, 100, 900, 100)]
     assert codes == ["idle", "consolidated", "refused", "refused", "idle", "consolidated"]
+    assert [run.wait(seconds)["away"] for seconds in (200, 1000, 900)] == ["refused", "refused", "idle"]
+
+
+def test_a_release_that_was_never_written_is_not_taken_for_refused():
+    run = Run(home_and_away(shape(1)), writes=False)
+    assert [run.wait(100)["away"] for _ in range(6)] == ["idle"] + ["consolidated"] * 5
+
+
+@pytest.mark.parametrize(
+    ("pool", "node"), [({"min": 1}, {}), ({}, {"annotations": {marks.SCALE_DOWN_DISABLED: "true"}})]
+)
+def test_an_idle_node_that_stays_in_any_case_takes_pods_in(pool, node):
+    world = World().pool("warm", S, **pool).pool("burst", S)
+    world.node("warm", **node)
+    away = world.node("burst", shape(1))
+    assert released(verdicts(world)) == {away}
+
+
+def test_a_node_being_drained_still_counts_in_a_required_spread():
+    web = shape(1, spreads=(Spread(WEB, HOST_LABEL, 1, required=True),))
+    world = home_and_away(web)
+    world.node("base", web, name="home")
+    assert not released(verdicts(world))
+
+
+def test_a_pending_pod_with_a_required_spread_claims_room_too():
+    world = home_and_away(shape(3, app="other"))
+    web = shape(3, spreads=(Spread(WEB, ZONE_LABEL, 1, required=True),))
+    world.cluster_fields["pending"] = (pod(web, created=START),)
+    assert not released(verdicts(world, 100))
+
+
+def test_a_pod_that_tolerates_our_taint_is_not_expected_to_heed_it():
+    def goes(**fields):
+        world = World().pool("base", S, kind="fixed").pool("burst", S)
+        world.node("base", shape("2900m"))
+        world.node("burst", shape("800m", kind=None))
+        away = world.node("burst", shape(1, **fields), shape(3))
+        return away in released(verdicts(world))
+
+    assert goes()
+    assert not goes(tolerations=(Toleration(operator="Exists"),))
+
+
+def test_nodes_waiting_for_a_disruption_budget_do_not_use_up_every_pass(monkeypatch):
+    monkeypatch.setattr(space, "EFFORT", 300)
+    world = home_and_away(shape(2))
+    for _ in range(20):
+        world.node("burst", shape(1, app="guarded"))
+    world.cluster_fields["budgets"] = (Budget("default", "guard", selector({"app": "guarded"}), 0),)
+    run = Run(world)
+    assert "consolidated" in [run.wait(30)["away"] for _ in range(80)]
+
+
+def test_c11_the_correction_comes_before_the_node_is_ready():
+    world = World().pool("s", S)
+    real = S.allocatable.minus(Resources(memory=2 * 2**30))
+    world.node("s", allocatable=real, ready=False)
+    assert Planner().plan(world.scene(0)).advice.rooms[world.group_id("s")].allocatable == real
 
 
 def test_features_turn_off():
@@ -209,3 +268,36 @@ def test_released_pods_always_have_room_and_budgets_hold(layout):
         assert sum(bool(h.pods) for h in going if h.node.labels["pool"] == pool) <= -(-size // 5)
     assert all(bool(nodes[name].marks.state) != name.startswith("base") for name in nodes)
     assert all(verdict.reason for verdict in nodes.values())
+
+
+@pytest.mark.parametrize(("least", "goes"), [(1, "busy"), (0, "idle")])
+def test_pods_move_to_an_idle_node_that_a_minimum_keeps_anyway(least, goes):
+    world = World().pool("kept", S, min=least).pool("burst", S)
+    world.node("kept", name="idle")
+    world.node("burst", shape(1), name="busy")
+    planner = Planner()
+    planner.plan(world.scene(START))
+    for later in (LATER, LATER + 1):
+        assert released(planner.plan(world.scene(START + later)).nodes) == {goes}
+
+
+@pytest.mark.parametrize(("pods", "first"), [(8, "dear"), (30, "cheap")])
+def test_an_idle_node_waits_a_little_for_pods_that_are_about_to_move_onto_it(pods, first):
+    world = World().pool("small", S).pool("large", M)
+    world.node("small", name="cheap")
+    world.node("large", *[shape("100m")] * pods, name="dear")
+    planner, now = Planner(), START
+    while not released((plan := planner.plan(world.scene(now))).nodes):
+        now = plan.wake_at
+    assert released(plan.nodes) == {first}
+
+
+def test_an_idle_node_does_not_wait_for_pods_that_have_room_elsewhere():
+    world = World(features={"fill_fixed_first": False}).pool("small", S).pool("large", M)
+    world.node("small", name="cheap")
+    world.node("small", shape(1, safe_to_evict="false"))
+    world.node("large", *[shape("100m")] * 8, name="dear")
+    planner = Planner()
+    for later in (0, 59):
+        planner.plan(world.scene(START + later))
+    assert "cheap" in released(planner.plan(world.scene(START + 60)).nodes)

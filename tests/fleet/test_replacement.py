@@ -1,38 +1,13 @@
-import msgspec
+import pytest
 
 from fleet import marks
-from fleet.cluster import Budget, Host
-from fleet.constraints import selector
+from fleet.cluster import Budget
+from fleet.constraints import Taint, selector
 from fleet.planner import Planner
 from tests.builders import L, M, S, World, machine, shape
+from tests.fleet.run import Run
 
-START = 10_000.0
 SPOT = machine(4, 16, 0.042, spot=True)
-
-
-class Run:
-    """A planner with a clock, whose annotations are written back to the nodes."""
-
-    def __init__(self, world):
-        self.world, self.planner, self.now = world, Planner(), START
-
-    def wait(self, seconds=1):
-        self.now += seconds
-        self.plan = self.planner.plan(self.world.scene(self.now))
-        for name, host in self.world.hosts.items():
-            annotations = dict(self.plan.nodes[name].marks.annotations)
-            if annotations != host.node.annotations:
-                self.world.hosts[name] = Host(
-                    msgspec.structs.replace(host.node, annotations=annotations), host.pods
-                )
-        return {name: verdict.code for name, verdict in self.plan.nodes.items()}
-
-    def until_ordered(self, within=7200):
-        for _ in range(within // 30):
-            self.wait(30)
-            if self.plan.advice.floors:
-                return {id_.split("/")[1]: size for id_, size in self.plan.advice.floors.items()}
-        return {}
 
 
 def lone_pod_on_a_large_node(**small):
@@ -70,7 +45,7 @@ def test_a_restart_carries_a_swap_on_without_buying_twice():
 
 def test_the_stored_form_of_a_swap_is_read():
     run = lone_pod_on_a_large_node()
-    stored = '{"at":10000.0,"old":["old"],"buy":["us-central1-a/s"]}'
+    stored = '{"at":10000.0,"old":["old"],"buy":["us-central1-a/s"],"after":0}'
     run.world.node("l", shape(2), name="old", annotations={marks.REPLACES: stored})
     assert run.wait() == {"old": "replacing"}
     run.world.node("l", shape(2), name="old", annotations={marks.REPLACES: "{junk"})
@@ -118,3 +93,77 @@ def test_a_swap_respects_maxima_limits_priorities_and_its_switch():
         run = lone_pod_on_a_large_node()
         run.world.settings = settings
         assert run.until_ordered() == {}
+
+
+def test_nothing_is_bought_for_a_swap_that_is_not_on_record():
+    run = lone_pod_on_a_large_node()
+    run.writes = False
+    assert run.until_ordered(600) == {}
+    assert {run.wait(30)["old"] for _ in range(60)} == {"replacing"}
+    assert not run.plan.notices
+    run.writes = True
+    assert run.until_ordered(60) == {"s": 1}
+
+
+def test_a_standby_gives_up_its_own_swap_for_the_leaders():
+    leader = lone_pod_on_a_large_node()
+    standby = Run(leader.world, writes=False)
+    standby.now += 7
+    for _ in range(10):
+        standby.wait(30)
+    leader.now = standby.now
+    leader.until_ordered()
+    recorded = leader.world.hosts["old"].node.annotations
+    leader.world.groups["s"]["target"] = 1
+    standby.now, standby.writes = leader.now, True
+    assert standby.wait() == {"old": "replacing"}
+    assert leader.world.hosts["old"].node.annotations == recorded
+    assert not standby.plan.advice.floors
+
+
+def test_a_standby_drops_a_swap_that_the_leader_has_called_off():
+    leader = lone_pod_on_a_large_node()
+    leader.until_ordered()
+    standby = Run(leader.world, writes=False)
+    standby.now = leader.now
+    assert standby.wait() == {"old": "replacing"}
+    leader.world.node("l", shape(2), name="old")
+    assert standby.wait() == {"old": "needed"}
+    assert not standby.plan.advice.floors
+
+
+@pytest.mark.parametrize("skew", [-300, 300])
+def test_the_successor_is_known_whatever_the_api_servers_clock_says(skew):
+    run = lone_pod_on_a_large_node()
+    run.world.node("s", shape("3800m"), created=run.now + skew)
+    assert run.until_ordered() == {"s": 2}
+    run.world.node("s", name="new", created=run.now + 20 + skew)
+    codes = run.wait(20)
+    assert (codes["old"], codes["new"]) == ("replaced", "successor")
+
+
+def test_a_ready_successor_is_given_time_to_lose_its_start_up_taints():
+    run = lone_pod_on_a_large_node()
+    run.until_ordered()
+    born = {"name": "new", "created": run.now, "ready_changed": run.now}
+    run.world.node("s", taints=(Taint("node.kubernetes.io/network-unavailable", "", "NoSchedule"),), **born)
+    assert run.wait(20) == {"old": "replacing", "new": "successor"}
+    assert not run.plan.advice.floors
+    run.world.node("s", **born)
+    assert run.wait() == {"old": "replaced", "new": "successor"}
+
+
+def test_a_successor_that_stays_tainted_is_given_up():
+    run = lone_pod_on_a_large_node()
+    run.until_ordered()
+    taints = (Taint("dedicated", "db", "NoSchedule"),)
+    run.world.node("s", name="new", created=run.now, ready_changed=run.now, taints=taints)
+    assert run.wait(400) == {"old": "needed", "new": "idle"}
+
+
+def test_no_order_outlives_the_holds_being_turned_off():
+    run = lone_pod_on_a_large_node()
+    run.until_ordered()
+    run.world.settings = {"features": {"hold_and_release": False}}
+    run.wait()
+    assert not run.plan.advice.floors
