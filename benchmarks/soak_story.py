@@ -170,8 +170,10 @@ class Story:
         spot, headroom = self.pools["spot"], self.world.config["headroom"][0]
         spot["max"], headroom["pods"] = (2, 1) if spot["max"] == 4 else (4, 2)
         self.witness.note(f"reload: Spot max {spot['max']}, headroom {headroom['pods']}", explains=10)
-        self._note_maxima()
+        if spot["max"] == 4:
+            self._note_maxima()
         self._reload("config reloaded")
+        self._note_maxima()
 
     def bad_edit(self):
         self.witness.note("reload: a misspelt key")

@@ -29,6 +29,8 @@ HOT = Taint(TAINT_PREFIX + "hot", "true", "NoSchedule")
 
 DRAINING_TAINT = "ToBeDeletedByClusterAutoscaler"
 """The autoscaler's own mark on a node that it is removing."""
+CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
+"""Its soft taint on a node that it has found unneeded."""
 
 
 def is_ours(taint: Taint) -> bool:

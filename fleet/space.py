@@ -88,8 +88,11 @@ class Space:
 
     def _bin(self, site: Site) -> Bin:
         name, node = site.name, site.host.node
-        soft = sum(t.effect == "PreferNoSchedule" and t != marks.ELASTIC for t in node.taints)
-        soft += name in self._shunned
+        keys = {t.key for t in node.taints if t.effect == "PreferNoSchedule" and t != marks.ELASTIC}
+        # The autoscaler is about to taint a released node. Planning pods onto it would undo the release.
+        if node.annotations.get(marks.STATE) == marks.RELEASED:
+            keys.add(marks.CANDIDATE_TAINT)
+        soft = len(keys) + (name in self._shunned)
         hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule"])
         spare, pool = self._heat.spare.get(name), site.pool.name if site.pool else ""
         size, free = node.allocatable, site.host.free

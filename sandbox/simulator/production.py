@@ -20,7 +20,7 @@ from sandbox.simulator.policy import Option
 from sandbox.simulator.world import Family, SimNode, SimPod, World
 
 DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
-CANDIDATE = Taint("DeletionCandidateOfClusterAutoscaler", "", "PreferNoSchedule")
+CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
 
 Observer = Callable[[Scene, Plan], None]
 

@@ -301,3 +301,14 @@ def test_an_idle_node_does_not_wait_for_pods_that_have_room_elsewhere():
     for later in (0, 59):
         planner.plan(world.scene(START + later))
     assert "cheap" in released(planner.plan(world.scene(START + 60)).nodes)
+
+
+def test_a_drain_takes_no_release_back_while_other_nodes_have_room():
+    world = World(features={"fill_fixed_first": False}).pool("burst", S, disruption_budget="100%")
+    world.node("burst", shape("500m", safe_to_evict="false"))
+    going = world.node("burst", shape("100m"))
+    run = Run(world)
+    run.wait()
+    assert run.wait(LATER)[going] == "consolidated"
+    world.node("burst", shape(3), taints=(Taint(marks.DRAINING_TAINT, "1", "NoSchedule"),))
+    assert run.wait()[going] == "consolidated"
