@@ -19,9 +19,9 @@ from fleet.scene import Scene
 
 FOLLOWING = 1.0
 """The pods expected soon enough to use spare room, as a multiple of those that the cluster runs."""
-FOLLOWING_PINNED = 0.1
+FOLLOWING_PINNED = 0.03
 """The same where pods cannot be moved, so that a node that proves too large can never be swapped."""
-STRANDING = 0.2
+STRANDING = 0.1
 """The share of a node expected to sit idle when its pods cannot be moved and end at different times."""
 MISFITS = 12
 """A node counts as full once this many pods in a row do not fit."""
