@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 256 * MIB
 """Some 60,000 pods over all options. A larger request is refused, and the next expander chooses."""
-_MAX_CALLS = 16
+_MAX_CALLS = 4
 
 
 class Listening(NamedTuple):

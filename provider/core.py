@@ -149,6 +149,10 @@ class Provider:
                 self._publish()
                 self.work.set()
 
+    def forget_autoscaler(self) -> None:
+        """It has restarted and knows nothing of its own orders, so its next loop is a takeover."""
+        self._takeover.forget()
+
     def hear(self) -> None:
         """The autoscaler is reading. This takes no lock, so that no read waits."""
         self._takeover.hear(self.clock())

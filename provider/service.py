@@ -61,11 +61,12 @@ class Service:
         self._selected: dict[str, str] = {}
         self._unregistered: set[str] = set()
         self._asked = False
+        self._peer = ""
 
     def handler(self, observe: Observer | None = None) -> "grpc.GenericRpcHandler":
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             method.name: grpc.unary_unary_rpc_method_handler(
-                _guarded(method.name, getattr(self, method.name), observe),
+                _guarded(method.name, getattr(self, method.name), observe, self._greet),
                 request_deserializer=getattr(pb, method.input_type.name).FromString,
             )
             for method in SERVICE.methods
@@ -184,6 +185,13 @@ class Service:
         price = prices.pod_price(requests) * _hours(request)
         return pb.PricingPodPriceResponse(price=price).SerializeToString()
 
+    def _greet(self, rpc: str, peer: str) -> None:
+        """An autoscaler asks for the GPU label once, so that question on a new connection is a restart."""
+        if rpc == "Refresh":
+            self._peer = peer
+        elif self._peer not in ("", peer):
+            self._provider.forget_autoscaler()
+
     def _current(self) -> View:
         view = self._provider.view
         if view is not self._view:
@@ -230,9 +238,18 @@ async def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
     return condition()
 
 
-def _guarded(name: str, rpc: Callable[[Any], Awaitable[bytes]], observe: Observer | None) -> Any:
+def _guarded(
+    name: str,
+    rpc: Callable[[Any], Awaitable[bytes]],
+    observe: Observer | None,
+    greet: Callable[[str, str], None],
+) -> Any:
+    greets = name in ("Refresh", "GPULabel")
+
     async def handle(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> bytes:
         started, outcome = time.perf_counter(), "UNKNOWN"
+        if greets:
+            greet(name, context.peer())
         try:
             reply = await rpc(request)
             outcome = "OK"

@@ -45,6 +45,9 @@ class Takeover:
         self.adopt([ledger for ledger in self._state.ledgers.values() if ledger.pool.elastic])
         return True
 
+    def forget(self) -> None:
+        self._last_call = -math.inf
+
     def hear(self, now: float) -> None:
         """A read shows that a long loop is no silence. It ends none, as a new leader may read first."""
         if now - self._last_call <= SILENCE:

@@ -97,3 +97,18 @@ def test_c14_spot_stockouts_fall_back_to_on_demand_within_a_minute(world):
     assert last.time - orders[0].time < 60
     assert sorted(world.deleted()) == sorted(world.created("spot"))
     assert "errorClass=OutOfResource" in world.replica.autoscaler.log
+
+
+def test_an_autoscaler_restarted_in_mid_boot_buys_nothing_twice(world):
+    world.fixed("base", 1)
+    world.elastic("burst", zones="ab", max=10)
+    world.deploy("web", 1)
+    world.start()
+    world.cloud.boot_time = 25
+    world.scale("web", 4)
+    world.until(lambda: len(world.created()) == 3, what="an order")
+    world.replica.autoscaler.kill()
+    world.replica.start_autoscaler()
+    world.until(lambda: world.running("web") == 4, what="every pod to run")
+    world.loops(3)
+    assert len(world.created()) == 3

@@ -258,3 +258,21 @@ async def test_a_listener_that_cannot_start_gives_the_remedy(build):
         settings = servers.Provider(listen=f"127.0.0.1:{taken.getsockname()[1]}")
         with pytest.raises(ListenError, match=r"change provider\.listen"):
             await serving(build(), settings).__aenter__()
+
+
+async def test_an_autoscaler_restarted_in_mid_boot_cannot_buy_again(build, cloud):
+    cloud.boot_time = 600
+
+    async def largest(ca):
+        await ca("GPULabel")
+        await ca("Refresh")
+        return {group.id: group.maxSize for group in (await ca("NodeGroups")).nodeGroups}[B]
+
+    own_connection = [("grpc.use_local_subchannel_pool", 1)]
+    async with serving(build(), ANYWHERE) as port:
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", own_connection) as channel:
+            ca = Autoscaler(channel)
+            await ca("NodeGroupIncreaseSize", id=B, delta=2)
+            assert [await largest(ca), await largest(ca)] == [4, 4]
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", own_connection) as channel:
+            assert await largest(Autoscaler(channel)) == 2
