@@ -48,7 +48,9 @@ class Reading(NamedTuple):
 def believable(usage: Usage, load: Load, now: float) -> bool:
     """NaN fails every comparison, so it is refused here too."""
     return (
-        0 <= usage.cpu <= 1 and 0 <= usage.memory <= 1 and -CLOCK_SKEW <= now - usage.at <= load.stale_after
+        0 <= usage.cpu <= 1
+        and 0 <= usage.memory <= 1
+        and usage.at - CLOCK_SKEW <= now < usage.at + load.stale_after
     )
 
 

@@ -210,7 +210,7 @@ def _blind_spots(scene: Scene, load: Load, readings: Mapping[str, Reading]) -> l
 
 def _next_change(scene: Scene, load: Load, readings: Mapping[str, Reading]) -> float:
     """When metrics go stale, or a node stops being new."""
-    times = [reading.measured.at + load.stale_after + 1 for reading in readings.values() if reading.current]
+    times = [reading.measured.at + load.stale_after for reading in readings.values() if reading.current]
     for name, site in scene.sites.items():
         times.append(site.host.node.created + load.window + (0 if name in readings else load.stale_after))
     return min((at for at in times if at > scene.now), default=math.inf)

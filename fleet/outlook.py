@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from fleet.floor import Rates, shadow_rates
+from fleet.floor import Rates
 from fleet.groups import Group
 from fleet.plan import Advice, Kind
 from fleet.resources import Resources, total
@@ -39,15 +39,12 @@ def market(groups: Sequence[Group], advice: Advice) -> tuple[tuple[Resources, fl
     return tuple(dict.fromkeys(offers))
 
 
-def marginal_rates(scene: Scene, advice: Advice) -> Rates:
-    """Shadow prices of the overflow, taken to be at least a tenth of all demand so that they never vanish."""
+def overflow(scene: Scene) -> Resources:
+    """What the fixed pools cannot hold, taken to be at least a tenth of all demand so that it has a price."""
     demand = total([site.host.demand for site in scene.sites.values()])
     fixed = [s.host for s in scene.sites.values() if s.pool and not s.elastic]
-    overflow = demand.minus(total([host.node.allocatable.minus(host.overhead) for host in fixed]))
-    wanted = Resources(
-        *(max(over, math.ceil(whole / 10)) for over, whole in zip(overflow, demand, strict=True))
-    )
-    return shadow_rates(wanted, market(list(scene.groups.values()), advice))
+    excess = demand.minus(total([host.node.allocatable.minus(host.overhead) for host in fixed]))
+    return Resources(*(max(over, math.ceil(whole / 10)) for over, whole in zip(excess, demand, strict=True)))
 
 
 class _Filling(NamedTuple):

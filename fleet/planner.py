@@ -5,9 +5,10 @@ from dataclasses import replace
 from fleet import batches, marks, scale_in, schedules, steering, utilisation
 from fleet.blockers import Blockers
 from fleet.census import Census
+from fleet.floor import Rates, shadow_rates
 from fleet.headroom import Reserver
 from fleet.heat import Heat, Thermostat
-from fleet.outlook import marginal_rates
+from fleet.outlook import market, overflow
 from fleet.plan import Advice, NodeMarks, Plan, Verdict
 from fleet.release import Releaser
 from fleet.replacement import Replacer
@@ -29,6 +30,7 @@ class Planner:
         self._census = Census()
         self._releaser = Releaser()
         self._replacer = Replacer()
+        self._cost_rates = Rates()
 
     def plan(self, scene: Scene) -> Plan:
         features, sites = scene.config.features, scene.sites.values()
@@ -47,7 +49,9 @@ class Planner:
             mix=mix if features.look_ahead else (),
             pinned=blockers.share(scene.cluster.pending),
         )
-        rates = marginal_rates(scene, advice)
+        excess = overflow(scene)
+        rates = shadow_rates(excess, market(list(scene.groups.values()), advice))
+        self._cost_rates = scale_in.steadied(self._cost_rates, rates, excess)
         advice = replace(advice, rates=rates)
 
         shunned = steering.shunned(scene, mix, rates, heat.busy | self._replacer.resume(scene))
@@ -59,6 +63,7 @@ class Planner:
             self._replacer.propose(review, self._releaser.weigh(review, candidates, self._replacer.due))
         for pool in scene.config.pools:
             review.wake(schedules.next_change(pool, scene.now))
+        review.wake(utilisation.next_change(scene))
 
         swapping = self._replacer.annotations()
         nodes = {
@@ -70,7 +75,7 @@ class Planner:
         caps = batches.caps(scene, advice)
         return Plan(
             nodes,
-            scale_in.deletion_costs(scene, rates, blocked),
+            scale_in.deletion_costs(scene, self._cost_rates, blocked),
             reserves,
             replace(advice, released=frozenset(released), floors=self._replacer.floors, caps=caps),
             (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),

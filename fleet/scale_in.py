@@ -15,14 +15,26 @@ from functools import lru_cache
 from fleet.cluster import Owner, Pod, Shape
 from fleet.constraints import ZONE_LABEL
 from fleet.floor import Rates
+from fleet.resources import Resources
 from fleet.scene import Scene, Site
 
 GRADE_STEP = 1.15
+RATE_DRIFT = 0.02
 _GRADES = 64
-_TIE_BREAKS = 2**24
+_STEPS, _STEPS_A_DOUBLING = 4096, 200
+_TIE_BREAKS = _STEPS**2
+"""Grades times tie-breaks stay within the 32 bits that a cost may have."""
 _LAYER = 2 * _GRADES
 
 Change = tuple[Pod, int | None]
+
+
+def steadied(last: Rates, rates: Rates, demand: Resources) -> Rates:
+    """The rates to grade nodes by: the last ones, for as long as they price the demand about right.
+
+    One pod can tip the balance between CPU and memory, and with it every grade, back and forth.
+    """
+    return last if math.isclose(last.value(demand), rates.value(demand), rel_tol=RATE_DRIFT) else rates
 
 
 def deletion_costs(scene: Scene, rates: Rates, pinned: Collection[str]) -> tuple[Change, ...]:
@@ -58,9 +70,8 @@ def _grade(site: Site, rates: Rates) -> int:
 
 def _tie_break(site: Site) -> int:
     """Dearest first, and then any fixed order, so that every workload empties the same node."""
-    return (
-        min(4095, round(math.log2(1 + site.price * 1000) * 200)) << 12 | zlib.crc32(site.name.encode()) & 4095
-    )
+    dearness = min(_STEPS - 1, round(math.log2(1 + site.price * 1000) * _STEPS_A_DOUBLING))
+    return dearness * _STEPS + zlib.crc32(site.name.encode()) % _STEPS
 
 
 @lru_cache(maxsize=8192)

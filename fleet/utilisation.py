@@ -51,6 +51,13 @@ def minimums(scene: Scene) -> dict[str, int]:
     return {name: size for name, size in sizes if size}
 
 
+def next_change(scene: Scene) -> float:
+    """When a rule next stops waiting for a pending pod."""
+    ruled = any(pool.utilisation for pool in scene.config.pools)
+    ends = (pod.created + PENDING_PATIENCE for pod in (scene.cluster.pending if ruled else ()))
+    return min((end for end in ends if end > scene.now), default=math.inf)
+
+
 def reading(scene: Scene, pool: Pool) -> Reading:
     """What the pool's rule wants, and why."""
     rule = pool.utilisation
@@ -154,6 +161,6 @@ def _pods_are_waiting(scene: Scene, machines: tuple[Machine, ...]) -> bool:
     shapes = {
         pod.shape
         for pod in scene.cluster.pending
-        if not (pod.shape.placeholder or pod.shape.per_node) and scene.now - pod.created < PENDING_PATIENCE
+        if not (pod.shape.placeholder or pod.shape.per_node) and scene.now < pod.created + PENDING_PATIENCE
     }
     return any(fit.takes(machine, shape) for shape in shapes for machine in machines)

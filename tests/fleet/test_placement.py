@@ -22,8 +22,8 @@ def tainted(world):
     }
 
 
-def write_costs(world):
-    changes = {each.name: cost for each, cost in Planner().plan(world.scene(0)).costs}
+def write_costs(world, planner=None):
+    changes = {each.name: cost for each, cost in (planner or Planner()).plan(world.scene(0)).costs}
     for name, host in world.hosts.items():
         pods = (msgspec.structs.replace(p, cost=changes.get(p.name, p.cost)) for p in host.pods)
         world.hosts[name] = Host(host.node, tuple(pods))
@@ -114,3 +114,14 @@ def test_a_steady_cluster_gets_no_writes_and_one_more_pod_gets_few(of, nodes, da
     add_pod(world, data.draw(st.sampled_from(names)), of)
     assert write_costs(world) <= 4
     assert write_costs(world) == 0
+
+
+def test_a_pod_that_tips_the_balance_of_cpu_and_memory_rewrites_only_its_own_node():
+    world, planner = World().pool("burst", S, max=500), Planner()
+    for _ in range(20):
+        world.node("burst", shape("1950m", "1Gi"))
+        name = world.node("burst", shape("1950m", "13Gi"))
+    add_pod(world, name, shape("100m", "0"))
+    write_costs(world, planner)
+    add_pod(world, name, shape("0", "1Gi"))
+    assert write_costs(world, planner) <= 3
