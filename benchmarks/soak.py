@@ -93,7 +93,7 @@ def soak(folder, autoscaler, seconds, seed):
         witness.recorder = start(world, monitoring)
         story = Story(world, monitoring, witness, seed)
         story.at(opens - SCHEDULE_LEAD, lambda: witness.note("the schedule opens", explains=2))
-        story.at(opens + SCHEDULE_LASTS, lambda: witness.note("the schedule closes", explains=2))
+        story.at(opens + SCHEDULE_LASTS, lambda: witness.note("the schedule closes", explains=2, eases=True))
         ends = time.time() + seconds
         story.churn(until=ends - tail)
         story.settle(until=ends)

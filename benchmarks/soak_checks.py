@@ -45,25 +45,26 @@ def nodes_do_not_flap(record):
     ordered = {name: write.time for write in record.writes for name in write.created}
     for write in record.writes:
         for name in filter(record.states.get, write.deleted):
-            if name in ordered and not _explained(record, ordered[name], write.time):
+            if name in ordered and not _explained(record.notes, ordered[name], write.time):
                 yield f"{_clock(ordered[name])} {name} was bought, and removed at {_clock(write.time)}"
             # The decision to remove it was taken when it was released.
             released = max((at for at, state in record.states[name] if state == "released"), default=0)
             pool = _pool(record, write.mig)
             later = (w for w in record.writes if w.created and w.time > write.time and w.mig in pool["migs"])
-            if (again := next(later, None)) and not _explained(record, released, again.time):
+            if (again := next(later, None)) and not _explained(record.notes, released, again.time):
                 yield f"{_clock(write.time)} {name} was removed, and {again.created[0]} bought after it"
 
 
 def holds_do_not_flap(record):
-    """No release is taken back without a cause or a restart, and none twice."""
+    """No release is taken back unless demand rose, room was lost or Spillway restarted, and none twice."""
+    causes = [note for note in record.notes if not note.eases]
     for name, states in record.states.items():
         spans = _taken_back(states)
         if len(spans) > 1:
             yield f"{name} was released and held again {len(spans)} times"
         for since, at in spans:
             restarted = any(since < restart < at + 5 for restart in record.restarts)
-            if not (restarted or _explained(record, since - 5, at)):
+            if not (restarted or _explained(causes, since - 5, at)):
                 yield f"{_clock(since)} {name} was released, and held again at {_clock(at)}"
 
 
@@ -176,8 +177,8 @@ def _wait(record, pod):
     return min(pod.started, pod.stopping, record.ended) - pod.created
 
 
-def _explained(record, since, until):
-    return any(note.at <= until and note.until >= since for note in record.notes)
+def _explained(notes, since, until):
+    return any(note.at <= until and note.until >= since for note in notes)
 
 
 def _taken_back(states):

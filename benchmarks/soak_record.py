@@ -22,6 +22,8 @@ class Note(NamedTuple):
     at: float
     until: float
     text: str
+    eases: bool = False
+    """It lowers demand or adds room, so it cannot be why a node is needed again."""
 
 
 class Ask(NamedTuple):
@@ -100,11 +102,11 @@ class Witness:
     def tell(self, text, at=None):
         self._timeline.write(f"{datetime.fromtimestamp(at or time.time(), UTC):%T.%f}"[:10] + f" {text}\n")
 
-    def note(self, text, explains=None):
+    def note(self, text, explains=None, eases=False):
         """`explains` is for how many seconds more it does. Most faults explain nothing."""
         self.tell(f"== {text}")
         if explains is not None:
-            self.record.notes.append(Note(time.time(), time.time() + explains, text))
+            self.record.notes.append(Note(time.time(), time.time() + explains, text, eases))
 
     def resized(self, *migs):
         with self.world.cloud as cloud:
@@ -134,8 +136,8 @@ class Witness:
         pools = self.record.status.get("pools", ())
         bans = {group["id"] for pool in pools for group in pool["groups"] if group["ban"]}
         if bans != self._bans:
+            self.note(f"banned groups: {sorted(bans)}", explains=5, eases=bans < self._bans)
             self._bans = bans
-            self.note(f"banned groups: {sorted(bans)}", explains=5)
 
     def close(self):
         self.look()
@@ -176,7 +178,7 @@ class Witness:
             life.started = now
             self.tell(f"    {life.name} runs on {life.node} after {now - life.created:.0f} s")
         if phase == "Succeeded" and life.ended > now:
-            self.note(f"{life.name} is done", explains=10)
+            self.note(f"{life.name} is done", explains=10, eases=True)
         if gone or phase in ("Succeeded", "Failed"):
             life.ended = min(life.ended, now)
         if "deletionTimestamp" in meta or life.ended <= now:

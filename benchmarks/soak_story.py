@@ -83,8 +83,8 @@ class Story:
         for app, count in replicas.items():
             if count != self.replicas[app]:
                 # An order can be placed for pods that went a moment ago, but never for ones yet to come.
-                lingers = 10 if count < self.replicas[app] else 0
-                self.witness.note(f"{app}: {self.replicas[app]} -> {count}", explains=lingers)
+                falls = count < self.replicas[app]
+                self.witness.note(f"{app}: {self.replicas[app]} -> {count}", explains=10 * falls, eases=falls)
                 self.replicas[app] = count
                 self.world.scale(app, count)
 
@@ -130,7 +130,7 @@ class Story:
         self.after(45, lambda: self._resize(mig, -1))
 
     def _resize(self, mig, step):
-        self.witness.note(f"someone resizes {mig} by {step:+}", explains=30)
+        self.witness.note(f"someone resizes {mig} by {step:+}", explains=30, eases=step > 0)
         with self.cloud as cloud:
             if step < 0:
                 self.record.taken[cloud.mig(mig).staying[0].name] = time.time()
@@ -139,7 +139,7 @@ class Story:
 
     def delete_mig(self):
         def restore():
-            self.witness.note(f"{mig} is made again", explains=30)
+            self.witness.note(f"{mig} is made again", explains=30, eases=True)
             self.cloud.add_mig(mig, self.world.kubelet.kinds[mig][1].template())
 
         migs = [mig for name in ("spot", "standard") for mig in self.pools[name]["migs"]]
@@ -159,7 +159,7 @@ class Story:
 
     def heat(self):
         def load(share):
-            self.witness.note(f"{node} has {share:.0%} more load", explains=30)
+            self.witness.note(f"{node} has {share:.0%} more load", explains=30, eases=not share)
             self.monitoring.exporters.cpu[node] = share
 
         node = self._pick(sorted(self.world.nodes()))

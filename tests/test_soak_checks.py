@@ -26,7 +26,7 @@ def sound_run():
         began=0,
         ended=1000,
         config={"pools": pools, "limits": {"nodes": 9}},
-        notes=[Note(10, 10, "more"), Note(100, 110, "less")],
+        notes=[Note(10, 10, "more"), Note(100, 110, "less", eases=True)],
         pods={"web": PodLife("web", "web", 10, "vm", 30, 100, 100)}
         | {n: PodLife(f"store-{n}", "store", 0, "home", 0) for n in range(3)},
         states={"vm": [(30, "held"), (150, "released"), (161, "gone")]},
@@ -45,7 +45,7 @@ def stop_two_guarded_pods(run):
 
 
 def take_a_release_back(run):
-    run.states["vm"][1:1] = [(50, "released"), (55, "held")]
+    run.states["vm"][1:1] = [(101, "released"), (105, "held")]
 
 
 BREACHES = [
