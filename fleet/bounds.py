@@ -90,9 +90,9 @@ def refusal(
     """Why a group may not grow by `delta`, or nothing if it may."""
     group = next((each for each in groups if each.id == group_id), None)
     if group is None or not group.elastic:
-        return f"{group_id} is not in an elastic pool"
+        return "it is not in an elastic pool"
     room, reason = Allowance(config, groups, advice).room(group)
-    return "" if delta <= room else f"{group_id} has room for {room} more, not {delta}: {reason}"
+    return "" if delta <= room else f"it has room for {room} more, not {delta}: {reason}"
 
 
 def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) -> dict[str, Bounds]:

@@ -162,7 +162,7 @@ class Provider:
             ledger = self._writable(group_id, f"add {delta} to")
             group = next(each for each in self.groups() if each.id == group_id)
             limit = bounds.refusal(self.config, self.groups(), group_id, delta, self.advice)
-            why = group.problem or group.ban or limit.replace(group_id, "it", 1)
+            why = group.problem or group.ban or limit
             if delta <= 0 or why or ledger.info is None:
                 raise self._refuse(group_id, f"cannot grow by {delta}: {why or 'that is not an increase'}")
             names: set[str] = set()
