@@ -20,17 +20,19 @@ class Census:
     def __init__(self) -> None:
         self.shapes: Counter[Shape] = Counter()
         """Pods on nodes right now."""
-        self._hosts: set[Host] = set()
+        self._hosts: dict[Host, None] = {}
+        """In the cluster's order. A set's would vary from run to run, and the mix with it."""
         self._weights: dict[object, tuple[float, Shape]] = {}
         self._mix: tuple[Kind, ...] = ()
         self._at = -math.inf
         self._pods = 0
 
     def take(self, scene: Scene) -> tuple[Kind, ...]:
-        hosts = set(scene.cluster.hosts.values())
-        for host in hosts - self._hosts:
-            self.shapes.update(host.shapes)
-        for host in self._hosts - hosts:
+        hosts = dict.fromkeys(scene.cluster.hosts.values())
+        for host in hosts:
+            if host not in self._hosts:
+                self.shapes.update(host.shapes)
+        for host in self._hosts.keys() - hosts.keys():
             self.shapes.subtract(host.shapes)
             for shape in host.shapes:
                 if not self.shapes[shape]:

@@ -54,6 +54,19 @@ def test_the_planner_sees_pending_pods_deployments_and_its_own_marks():
     )
 
 
+def test_the_same_trace_gives_the_same_decisions_wherever_objects_lie_in_memory():
+    # Pods of about one size count as one kind, which the last of them stands for.
+    rows = [row(100 * n, HOUR, f"{2000 + n}m", f"app-{n}") for n in range(24)]
+    rows += [row(2500, HOUR, f"{2100 + n}m", f"late-{n}") for n in range(24)]
+
+    def mixes():
+        plans = []
+        spillway(simulation(rows), lambda _, plan: plans.append(plan))
+        return [[kind.requests for kind in plan.advice.mix] for plan in plans]
+
+    assert mixes() == mixes() == mixes()
+
+
 def test_an_owner_may_name_its_namespace_for_headroom():
     headroom = [{"name": "web", "deployment": "shop/web", "pods": 1}]
     rows = [row(0, HOUR, 3, "shop/web"), row(600, HOUR, 3, "shop/web")]
