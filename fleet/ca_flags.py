@@ -29,7 +29,7 @@ def release_of(version: str) -> str:
     return match[1]
 
 
-def behaviour_flags(config: Config, release: str, holding: bool = True) -> dict[str, str]:
+def behaviour_flags(config: Config, holding: bool = True) -> dict[str, str]:
     """Flags other than addresses and files. `holding` is false where Spillway has no cluster to watch.
 
     Every supported release takes the same ones.
@@ -74,7 +74,7 @@ _THRESHOLDS = ("scale-down-utilization-threshold", "scale-down-gpu-utilization-t
 
 
 def objections(config: Config, given: Mapping[str, str], holding: bool) -> Iterator[Objection]:
-    wanted = behaviour_flags(config, RELEASES[-1], holding)
+    wanted = behaviour_flags(config, holding)
     expanders = wanted.pop("expander")
     for name, value in wanted.items():
         if _meaning(given.get(name, "")) != _meaning(value):

@@ -19,6 +19,8 @@ from fleet.steering import usefulness
 
 BOOT_ALLOWANCE = 600.0
 """A node that has never been Ready counts as dead after this long."""
+RECOVERY_ALLOWANCE = 360.0
+"""By default, Kubernetes itself has evicted the pods of a node that has not been Ready for this long."""
 DRAIN_PATIENCE = 180.0
 """A released node that is not being drained by then is blocked by something that we cannot see."""
 FIRST_RETRY, LAST_RETRY = 900.0, 86_400.0
@@ -64,11 +66,7 @@ class Releaser:
                 review.release(site, "leaving", "the autoscaler is removing it")
                 draining += site.host.evictees
             elif not node.ready:
-                if not node.starting or now >= node.created + BOOT_ALLOWANCE:
-                    review.release(site, "dead", "it is not Ready, so the autoscaler may remove it")
-                else:
-                    review.hold(site, "starting", "it is still starting")
-                    review.wake(node.created + BOOT_ALLOWANCE)
+                _judge_unready(review, site, site.name in blocked)
             elif site.name in hot:
                 review.hold(site, "hot", hot[site.name])
             elif _held_by_another(site):
@@ -186,6 +184,19 @@ class Releaser:
 
 def _outcome(moves: Sequence[Move]) -> str:
     return f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"
+
+
+def _judge_unready(review: Review, site: Site, blocked: bool) -> None:
+    node, now = site.host.node, review.scene.now
+    if node.starting and now < node.created + BOOT_ALLOWANCE:
+        review.hold(site, "starting", "it is still starting")
+        review.wake(node.created + BOOT_ALLOWANCE)
+    elif blocked and now < node.ready_changed + RECOVERY_ALLOWANCE:
+        # Were it released, the autoscaler could drain it the moment it recovered, before we held it again.
+        review.verdicts[site.name] = ("", "unready", "it is not Ready, but its pods may yet carry on")
+        review.wake(node.ready_changed + RECOVERY_ALLOWANCE)
+    else:
+        review.release(site, "dead", "it is not Ready, so the autoscaler may remove it")
 
 
 def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -> Blocker | None:

@@ -33,7 +33,7 @@ class Spillway:
 
     @property
     def flags(self) -> flags.Flags:
-        return flags.parse(ca_flags.behaviour_flags(self.config, ca_flags.RELEASES[-1]))
+        return flags.parse(ca_flags.behaviour_flags(self.config))
 
     @property
     def scorer(self) -> scheduler.Scorer:

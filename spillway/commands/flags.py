@@ -49,7 +49,7 @@ def command(
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--release") from None
     holding, cloud_config = in_pod or needs.has_cluster(config), cloud_config.absolute()
-    flags = ca_flags.behaviour_flags(config, release, holding) | {
+    flags = ca_flags.behaviour_flags(config, holding) | {
         "cloud-config": str(cloud_config),
         "grpc-expander-url": _dialled("expander", config.expander, host),
         "grpc-expander-cert": str(certificate_path(config.expander)),

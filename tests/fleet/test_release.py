@@ -50,9 +50,16 @@ def test_a_new_node_is_kept_for_the_cooldown():
 def test_a_starting_node_is_held_and_a_dead_one_is_not():
     world = World().pool("burst", S, disruption_budget="0")
     starting = world.node("burst", created=START, ready=False, ready_changed=START)
-    dead = world.node("burst", shape(1, safe_to_evict="false"), ready=False, ready_changed=START)
+    dead = world.node("burst", shape(1), ready=False, ready_changed=START)
     assert released(verdicts(world, 1)) == {dead}
     assert released(verdicts(world, 600)) == {dead, starting}
+
+
+def test_a_job_outlasts_a_short_outage_of_its_node():
+    world = World().pool("burst", S)
+    name = world.node("burst", shape(1, kind="Job"), ready=False, ready_changed=START)
+    assert verdicts(world, 60)[name].marks.state == ""
+    assert released(verdicts(world, 360)) == {name}
 
 
 def test_c17_pods_come_home_whatever_the_utilisation():

@@ -82,8 +82,8 @@ class Replica:
         process = self.pod.process("cluster-autoscaler", binary, log="autoscaler")
         if not self.world.watch_cluster:
             # In a pod Spillway always holds nodes, so the chart has no switch for this.
-            config, release = Config.model_validate(self.world.config), release_of(binary)
-            held, unheld = (ca_flags.behaviour_flags(config, release, holding) for holding in (True, False))
+            config = Config.model_validate(self.world.config)
+            held, unheld = (ca_flags.behaviour_flags(config, holding) for holding in (True, False))
             unsafe = tuple(f"--{flag}=" for flag in held.keys() - unheld.keys())
             process.command = [word for word in process.command if not word.startswith(unsafe)]
         process.command += [f"--{flag}={value}" for flag, value in (flags | (overrides or {})).items()]
