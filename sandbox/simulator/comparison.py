@@ -10,7 +10,8 @@ from sandbox.simulator.engine import Outcome, Simulation
 from sandbox.simulator.production import Spillway
 from sandbox.simulator.upstream import Upstream
 
-POLICIES = ("spillway", "upstream-default", "upstream-tuned", "best-single-pool")
+TUNED = ("upstream-tuned", "best-single-pool")
+POLICIES = ("spillway", "upstream-default", *TUNED)
 GRID_BUDGET = 100_000
 """A baseline gets its whole grid unasked while that is no more than this many pods, over all the runs."""
 
@@ -22,9 +23,16 @@ def run_policy(
         return simulation.run(Spillway(simulation.estate.config), progress)
     if name == "upstream-default":
         return simulation.run(Upstream(), progress)
-    choices = baselines.expanders() if name == "upstream-tuned" else baselines.single_pools(simulation)
-    affordable = len(choices) * len(baselines.GRID) * len(simulation.trace.rows) <= GRID_BUDGET
-    return baselines.tune(simulation, choices, whole_grid or affordable, progress)[1]
+    thorough = whole_grid or _is_affordable(name, simulation)
+    return baselines.tune(simulation, _choices(name, simulation), thorough, progress)[1]
+
+
+def _choices(name: str, simulation: Simulation) -> list[Upstream]:
+    return baselines.expanders() if name == "upstream-tuned" else baselines.single_pools(simulation)
+
+
+def _is_affordable(name: str, simulation: Simulation) -> bool:
+    return len(_choices(name, simulation)) * len(baselines.GRID) * len(simulation.trace.rows) <= GRID_BUDGET
 
 
 class Extra(NamedTuple):
@@ -49,6 +57,8 @@ class Comparison(NamedTuple):
     simulation: Simulation
     outcomes: dict[str, Outcome]
     extras: tuple[Extra, ...]
+    hurried: tuple[str, ...]
+    """The baselines that were tuned on part of the grid."""
 
 
 def compare(
@@ -64,4 +74,5 @@ def compare(
     for kind, config in without_extras(simulation.estate.config).items():
         plain = simulation.run(Spillway(config), stage(f"spillway without {kind}"))
         extras.append(Extra(kind, ours.cost - plain.cost, plain.wait_mean - ours.wait_mean))
-    return Comparison(simulation, outcomes, tuple(extras))
+    hurried = (name for name in TUNED if not (whole_grid or _is_affordable(name, simulation)))
+    return Comparison(simulation, outcomes, tuple(extras), tuple(hurried))

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.quantity import HOUR, show_bytes, show_cpu, show_seconds
 from fleet.resources import Resources
-from sandbox.simulator.comparison import Comparison
+from sandbox.simulator.comparison import Comparison, Extra
 from sandbox.simulator.engine import Outcome
 from sandbox.simulator.trace import Row
 
@@ -92,11 +92,12 @@ def table(comparison: Comparison) -> list[list[str]]:
 
 
 def findings(comparison: Comparison) -> list[str]:
-    lines = [
-        f"{extra.kind.capitalize()}: adds {money(extra.cost)} to Spillway's cost "
-        f"and takes {extra.wait_saved:.1f} s off its mean wait."
-        for extra in comparison.extras
-    ]
+    lines = [_describe_extra(extra) for extra in comparison.extras]
+    if comparison.hurried:
+        lines.append(
+            f"To save time, not every setting was tried for {' and '.join(comparison.hurried)}; "
+            "--whole-grid may find a better one."
+        )
     if misfits := comparison.simulation.misfits:
         lines.append(f"Pods that fit no pool are left out: {describe_misfits(misfits)}.")
     if any(outcome.unrun for outcome in comparison.outcomes.values()):
@@ -104,6 +105,15 @@ def findings(comparison: Comparison) -> list[str]:
             "A policy that leaves pods unrun looks cheaper than it is; raise the pools' max or the limits."
         )
     return lines
+
+
+def _describe_extra(extra: Extra) -> str:
+    dearer = "lower" if round(extra.cost, 2) < 0 else "higher"
+    sooner = "longer" if round(extra.wait_saved, 1) < 0 else "shorter"
+    return (
+        f"With {extra.kind}, Spillway's cost is {money(abs(extra.cost))} {dearer} "
+        f"and its mean wait {abs(extra.wait_saved):.1f} s {sooner}."
+    )
 
 
 def describe_misfits(rows: Sequence[Row]) -> str:

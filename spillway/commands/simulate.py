@@ -10,7 +10,7 @@ from typing import BinaryIO
 import click
 
 from sandbox.simulator import estate, invented, report, summary, trace_file
-from sandbox.simulator.comparison import compare
+from sandbox.simulator.comparison import TUNED, compare
 from sandbox.simulator.engine import Simulation
 from spillway import config_file, terminal
 
@@ -119,7 +119,7 @@ def command(
         terminal.say()
         terminal.table(summary.COLUMNS, summary.table(comparison))
         terminal.say()
-        for name in ("upstream-tuned", "best-single-pool"):
+        for name in TUNED:
             terminal.item("-", f"{name} is {comparison.outcomes[name].setting}.")
         for note in notes:
             terminal.item("-", note)

@@ -51,6 +51,32 @@ def test_a_config_needs_no_cloud_and_what_is_assumed_is_said(simulate):
     assert result["policies"]["spillway"]["cost"] == pytest.approx(2 * 3000 / 3600, rel=0.1)
 
 
+def test_a_lone_pod_costs_one_node_from_its_order_to_its_removal(simulate, tmp_path):
+    (tmp_path / "one.csv").write_text("start,end,cpu,memory\n0,3600,7,1Gi\n")
+    result = json.loads(
+        simulate("--trace", "one.csv", "-c", "spillway.yaml", "--fixed", "base=0", "--json").stdout
+    )
+    boot, run, taint = 60, 3600, 5
+    for name, idle in (("spillway", 60), ("upstream-default", 600), ("upstream-tuned", 0)):
+        figures = result["policies"][name]
+        assert 0 <= figures["node_seconds"] - (boot + run + idle + taint) < 21
+        assert figures["cost"] == pytest.approx(2 * figures["node_seconds"] / 3600, abs=1e-4)
+
+
+@pytest.mark.parametrize(("budget", "args", "said"), [(0, [], 1), (0, ["--whole-grid"], 0), (10**6, [], 0)])
+def test_a_baseline_that_was_not_fully_tuned_is_named(simulate, monkeypatch, budget, args, said):
+    monkeypatch.setattr("sandbox.simulator.comparison.GRID_BUDGET", budget)
+    notes = json.loads(simulate("--trace", "pods.csv", "--json", *args).stdout)["notes"]
+    assert sum("upstream-tuned and best-single-pool; --whole-grid" in note for note in notes) == said
+
+
+def test_headroom_that_lengthens_the_wait_is_said_to(simulate, tmp_path):
+    (tmp_path / "one.csv").write_text("start,end,cpu,memory\n0,3600,7,1Gi\n")
+    (tmp_path / "spillway.yaml").write_text(CONFIG + "headroom: [{name: web, cpu: 600m, pods: 2}]\n")
+    result = simulate("--trace", "one.csv", "-c", "spillway.yaml", "--fixed", "base=0", "--json")
+    assert re.search(r"With headroom, .* \$[.0-9]+ higher and its mean wait 1.0 s longer", result.stdout)
+
+
 def test_pods_that_fit_no_pool_are_reported(simulate):
     result = simulate("--trace", "-", input=TRACE + "0,60,500,1Gi,\n")
     assert result.exit_code == 0
