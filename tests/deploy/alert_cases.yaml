@@ -40,6 +40,17 @@ tests:
           - {labels: '{alertname="SpillwayNotActing", job="lost"}', value: 1}
           - {labels: '{alertname="SpillwaySeveralActing", job="doubled"}', value: 1}
 
+  - name: an expander call that the standby answered is no bypass, then or later
+    interval: 1m
+    input_series:
+      - {series: spillway_build_info, values: 1x60}
+      - {series: 'spillway_expander_bypasses_total{pod="a"}', values: 0 1x59}
+      - {series: 'spillway_expander_calls_total{pod="a", outcome="chosen"}', values: 0x60}
+      - {series: 'spillway_expander_calls_total{pod="b", outcome="chosen"}', values: 0 1x59}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 10m, exp_samples: []}
+      - {expr: ALERTS, eval_time: 55m, exp_samples: []}
+
   - name: no replica is scraped
     interval: 1m
     input_series:
@@ -53,7 +64,8 @@ tests:
     input_series:
       - {series: spillway_build_info, values: 1x30}
       - {series: 'spillway_staleness_seconds{source="cluster"}', values: 0+60x30}
-      - {series: 'spillway_notices{code="expander-unused"}', values: 1x30}
+      - {series: spillway_expander_bypasses_total, values: 0 1x29}
+      - {series: 'spillway_expander_calls_total{outcome="chosen"}', values: 7x30}
       - {series: 'spillway_config_valid{pod="a"}', values: 0x30}
       - {series: 'spillway_config_valid{pod="b"}', values: 0x30}
       - {series: 'spillway_group_frozen{pod="a", pool="burst", group="a/burst"}', values: 1x30}

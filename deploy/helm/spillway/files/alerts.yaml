@@ -34,8 +34,11 @@ groups:
           summary: A replica has no fresh view of {{ $labels.source }}.
           description: It releases no node on stale data, so idle ones may linger. `spillway status` has the cause.
 
+      # In a split install, one replica may serve the expander while another serves the provider.
       - alert: SpillwayExpanderBypassed
-        expr: max by (cluster, job) (spillway_notices{code="expander-unused"}) > 0
+        expr: |
+          sum by (cluster, job) (increase(spillway_expander_bypasses_total[30m])) > 0
+          unless sum by (cluster, job) (increase(spillway_expander_calls_total[30m])) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

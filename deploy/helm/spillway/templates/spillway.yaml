@@ -50,7 +50,7 @@ spec:
   {{- with .Values.clusterIP }}
   clusterIP: {{ quote . }}
   {{- end }}
-  # Takes an autoscaler's calls for the provider and for the expander to the same replica.
+  # Keeps a scheduler with the extender that has counted its last pods. It holds for each port apart.
   sessionAffinity: ClientIP
   ports:
     - {name: http, port: {{ .Values.ports.http }}}
