@@ -92,6 +92,7 @@ def test_the_image_serves_grpc_steers_its_cluster_and_cleans_up(image, cluster):
         until(
             lambda: answers(f"http://{address('http')}/readyz") or b"Error" in engine.logs(), what="a start"
         )
+        assert spillway.exec(["python", "-c", "import kubernetes.aio"]).exit_code == 1
         assert spillway.exec(["id", "-u"]).output.strip() == b"65532"
         trust = grpc.ssl_channel_credentials(spillway.exec(["cat", "/var/lib/spillway/expander.crt"]).output)
         with (
