@@ -59,6 +59,7 @@ tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
 # By default, replicas prefer separate nodes, and control-plane ones.
 affinity: {}
+# Outside kube-system, GKE admits this class only with a ResourceQuota for it.
 priorityClassName: system-cluster-critical
 podAnnotations: {}
 podLabels: {}
