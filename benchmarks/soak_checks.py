@@ -56,15 +56,19 @@ def nodes_do_not_flap(record):
 
 
 def holds_do_not_flap(record):
-    """No release is taken back unless demand rose, room was lost or Spillway restarted, and none twice."""
+    """Restarts aside, a release is taken back only when demand rose or room was lost, and never twice."""
     causes = [note for note in record.notes if not note.eases]
     for name, states in record.states.items():
-        spans = _taken_back(states)
+        # A restart begins every idle time again.
+        spans = [
+            (since, at)
+            for since, at in _taken_back(states)
+            if not any(since < restart < at + 5 for restart in record.restarts)
+        ]
         if len(spans) > 1:
             yield f"{name} was released and held again {len(spans)} times"
         for since, at in spans:
-            restarted = any(since < restart < at + 5 for restart in record.restarts)
-            if not (restarted or _explained(causes, since - 5, at)):
+            if not _explained(causes, since - 5, at):
                 yield f"{_clock(since)} {name} was released, and held again at {_clock(at)}"
 
 

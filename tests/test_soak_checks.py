@@ -48,6 +48,11 @@ def take_a_release_back(run):
     run.states["vm"][1:1] = [(101, "released"), (105, "held")]
 
 
+def take_two_back_for_good_reasons(run):
+    run.states["vm"][1:1] = [(40, "released"), (45, "held"), (60, "released"), (65, "held")]
+    run.notes.append(Note(41, 65, "a node is lost"))
+
+
 BREACHES = [
     (checks.pods_run, lambda run: run.pods.update(late=PodLife("late", "web", 990))),
     (checks.pods_run, lambda run: run.pods.update(slow=PodLife("slow", "web", 0, "home", 500))),
@@ -57,6 +62,7 @@ BREACHES = [
     (checks.nodes_do_not_flap, lambda run: run.notes.pop()),
     (checks.nodes_do_not_flap, lambda run: run.writes.append(bought(200, "again", 1))),
     (checks.holds_do_not_flap, take_a_release_back),
+    (checks.holds_do_not_flap, take_two_back_for_good_reasons),
     (checks.only_named_vms_go, lambda run: run.named.clear()),
     (checks.fixed_pools_are_left_alone, lambda run: run.writes.insert(0, bought(5, "more", 2, BASE))),
     (checks.maxima_hold, lambda run: run.writes.insert(1, bought(16, "more", 2))),
