@@ -78,9 +78,14 @@ def is_fresh(advice: Advice, now: float) -> bool:
     return now - advice.at <= STALE_AFTER
 
 
-def must_keep(config: Config, advice: Advice, node_annotations: Mapping[str, str], now: float) -> bool:
-    """Whether the autoscaler has to be kept from removing a node, whatever holds are on it so far."""
-    released = node_annotations.get(marks.STATE) == marks.RELEASED
+def must_keep(
+    config: Config, advice: Advice, provider_id: str, annotations: Mapping[str, str], now: float
+) -> bool:
+    """Whether the autoscaler has to be kept from removing a node, whatever holds are on it so far.
+
+    The mark alone is not enough: it may be an earlier process's, or one that we have yet to take back.
+    """
+    released = provider_id in advice.released and annotations.get(marks.STATE) == marks.RELEASED
     return config.features.hold_and_release and not (released and is_fresh(advice, now))
 
 

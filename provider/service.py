@@ -110,7 +110,7 @@ class Service:
         elif self._unregistered:
             self._unregistered.discard(key)
         keep = provider.watching and bounds.must_keep(
-            provider.config, provider.advice, annotations, provider.clock()
+            provider.config, provider.advice, key, annotations, provider.clock()
         )
         return self._membership(view, group_id, keep)
 

@@ -75,7 +75,7 @@ class Installation:
 
     def keeps(self, node: SimNode) -> bool:
         annotations = self.view.host(node).node.annotations
-        return bounds.must_keep(self.config, self._fresh_advice(), annotations, self.world.now)
+        return bounds.must_keep(self.config, self._fresh_advice(), node.name, annotations, self.world.now)
 
     def choose(self, options: Sequence[Option]) -> Option | None:
         offers = [

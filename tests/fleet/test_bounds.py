@@ -78,7 +78,9 @@ def test_stale_advice_buys_nothing():
 def test_only_a_released_node_in_a_fresh_view_may_go():
     config, _ = setup([0, 0, 0])
     released = {marks.STATE: marks.RELEASED}
-    assert not must_keep(config, Advice(NOW), released, NOW)
-    assert must_keep(config, Advice(NOW), {}, NOW)
-    assert must_keep(config, Advice(NOW), released, NOW + 60)
-    assert not must_keep(setup([0, 0, 0], features={"hold_and_release": False})[0], Advice(), {}, NOW)
+    advice = Advice(NOW, released=frozenset({"vm"}))
+    assert not must_keep(config, advice, "vm", released, NOW)
+    assert must_keep(config, advice, "vm", {}, NOW)
+    assert must_keep(config, advice, "vm", released, NOW + 60)
+    assert must_keep(config, advice, "released-by-an-earlier-process", released, NOW)
+    assert not must_keep(setup([0, 0, 0], features={"hold_and_release": False})[0], Advice(), "vm", {}, NOW)

@@ -211,6 +211,8 @@ async def test_with_a_cluster_only_a_released_node_may_go(build, cloud):
         released = node | {"annotations": {marks.STATE: marks.RELEASED}}
         assert await ca.group_of(**released) == (A, 1, 5)
         ca.provider.advise(Advice(at=time.time()))
+        assert await ca.group_of(**released) == (A, 1, 5), "the mark is an earlier process's"
+        ca.provider.advise(Advice(at=time.time(), released=frozenset(node.values())))
         assert (await ca.group_of(**node), await ca.group_of(**released)) == ((A, 1, 5), (A, 0, 5))
         assert (await ca("NodeGroups")).nodeGroups[0].minSize == 0
 
