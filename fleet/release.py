@@ -158,7 +158,15 @@ class Releaser:
         if not moves and (arrival := self._last.awaited.get(site.name, math.inf)) <= now + WORTH_WAITING:
             review.wake(max(arrival, now + 1))
             return _AWAITED
+        if not moves and _is_spot(site) and now < due + 2 * WORTH_WAITING and self._on_demand_shrinks(review):
+            review.wake(now + 5)
+            return Blocker("idle", "it is empty, but pods may yet come to it from dearer on-demand nodes")
         return None
+
+    def _on_demand_shrinks(self, review: Review) -> bool:
+        """While it does, it is too soon to tell whether a Spot node would only have to be bought again."""
+        moving = (s for s in review.scene.elastic if s.leaving or s.name in self._last.unneeded)
+        return any(site.host.evictees and site.host.node.ready and not _is_spot(site) for site in moving)
 
     def _reserve(self, space: Space, site: Site, moves: Sequence[Move], due: float) -> None:
         """Note the empty nodes without which a waiting node's pods would not fit."""
@@ -180,6 +188,10 @@ class Releaser:
         self._next.released[name] = since
         review.wake(since + DRAIN_PATIENCE)
         return None
+
+
+def _is_spot(site: Site) -> bool:
+    return bool(site.group and site.group.machine and site.group.machine.spot)
 
 
 def _outcome(moves: Sequence[Move]) -> str:

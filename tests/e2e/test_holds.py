@@ -6,6 +6,7 @@ from fleet import marks
 from tests.e2e.scenes import annotations, events, only_on, states
 from tests.harness import S
 from tests.harness.kubelet import POOL
+from tests.harness.tools import release_of
 
 SMALL = {"cpu": "100m", "memory": "100Mi"}
 
@@ -65,9 +66,13 @@ def test_a_dead_node_is_not_held(world):
     dead, _ = world.nodes()
 
     world.kubelet.set_ready(dead, False)
-    world.until(world.deleted)
+    world.until(lambda: states(world, "burst")[dead] == marks.RELEASED)
+    assert marks.SCALE_DOWN_DISABLED not in annotations(world, dead)
 
-    assert world.deleted() == [dead]
+    # Earlier autoscalers take any node under 15 minutes old that is not Ready to be still starting.
+    if release_of(world.autoscaler_binary) >= "1.36":
+        world.until(world.deleted)
+        assert world.deleted() == [dead]
 
 
 @pytest.mark.parametrize("silently", [False, True], ids=["refused", "hung"])

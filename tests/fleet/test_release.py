@@ -7,7 +7,7 @@ from fleet.cluster import Budget, Host, Workload
 from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, Toleration, selector
 from fleet.planner import Planner
 from fleet.resources import Resources
-from tests.builders import TINY, L, M, S, World, pod, shape
+from tests.builders import TINY, L, M, S, World, machine, pod, shape
 from tests.fleet.run import START, Run
 
 WEB = selector({"app": "web"})
@@ -60,6 +60,16 @@ def test_a_job_outlasts_a_short_outage_of_its_node():
     name = world.node("burst", shape(1, kind="Job"), ready=False, ready_changed=START)
     assert verdicts(world, 60)[name].marks.state == ""
     assert released(verdicts(world, 360)) == {name}
+
+
+def test_an_empty_spot_node_waits_a_little_for_on_demand_nodes_to_be_emptied():
+    world, planner = home_and_away(shape(1)).pool("spot", machine(4, 16, 0.04, spot=True)), Planner()
+    spot = world.node("spot")
+    plans = {t: released(planner.plan(world.scene(START + t)).nodes) for t in (0, 60, 299, 300)}
+    assert (plans[60], plans[299], plans[300]) == ({"away"}, {"away"}, {"away", spot})
+
+    del world.hosts["away"]
+    assert released(verdicts(world, 60)) == {spot}
 
 
 def test_c17_pods_come_home_whatever_the_utilisation():
