@@ -25,7 +25,6 @@ config: Any = untyped_config
 
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
-APPLY_PATCH = "application/apply-patch+yaml"
 MANAGER = "spillway"
 
 PAGE_SIZE = 500

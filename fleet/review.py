@@ -23,15 +23,19 @@ def pool_of(site: Site) -> Pool:
     return site.pool
 
 
+def upset(sites: Sequence[Site]) -> float:
+    """What moving the nodes' pods is taken to cost, in dollars."""
+    return MOVE_COST * sum([site.host.demand.pods / pool_of(site).pace.thrift for site in sites])
+
+
 def patience(sites: Sequence[Site], saving: float) -> float:
     """How long a saving must have been on offer before pods are moved for it.
 
     Demand may return, or a scale-in may empty the node for free. Waiting until the money lost equals the
     cost of the move is never worse than twice the best choice in hindsight.
     """
-    paces = [pool_of(site).pace for site in sites]
-    moves = sum(site.host.demand.pods / pace.thrift for site, pace in zip(sites, paces, strict=True))
-    return max(*(pace.idle_time for pace in paces), moves * MOVE_COST * 3600 / saving if moves else 0.0)
+    cost = upset(sites)
+    return max(*(pool_of(site).pace.idle_time for site in sites), cost * 3600 / saving if cost else 0.0)
 
 
 class Review:

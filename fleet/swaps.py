@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fleet.bounds import Allowance
 from fleet.resources import Resources, total
-from fleet.review import LEAST_SAVING, MOVE_COST, Review, pool_of
+from fleet.review import LEAST_SAVING, Review, pool_of, upset
 from fleet.scene import Site
 from fleet.space import Bin
 
@@ -107,13 +107,13 @@ def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> 
         for old in combinations(sorted(sites, key=lambda site: site.name), size):
             price = sum([site.price for site in old])
             priority = max([pool_of(site).priority for site in old])
-            upset = MOVE_COST * sum([site.host.demand.pods / pool_of(site).pace.thrift for site in old])
+            moving = upset(old)
             everything, elsewhere = total([site.host.needs for site in old]), space.room_beside(old)
             least = Resources(*map(max, total([homeless[s.name] for s in old]), everything.minus(elsewhere)))
             offered = 0
             for purchase in purchases:
                 saving = price - purchase.price
-                gain = saving * PAYBACK - upset - purchase.price * OVERLAP
+                gain = saving * PAYBACK - moving - purchase.price * OVERLAP
                 if saving < LEAST_SAVING * price or gain <= 0 or offered == TIGHT + ROOMY:
                     break
                 fits = purchase.room.holds(least if offered < TIGHT else everything)
