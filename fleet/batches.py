@@ -1,14 +1,18 @@
-"""Mixed purchases: fill large nodes with most of a batch, and buy a smaller one for the rest.
+"""Mixed purchases: fill large nodes with most of a batch, and buy smaller ones for the rest.
 
 The autoscaler buys one machine type a loop, and as many as the pending pods need. An expander cannot change
 that count, but a group's maximum can. So a group whose last node would be a poor buy is capped one node
-short, and the pods left over get their own choice in the next loop. A cap always leaves room to grow.
+short, and the pods left over get their own choice in the next loop.
+
+While nodes boot, the autoscaler deals the pending pods round them in no set order, and buys again whenever
+a large pod is left with no place. So once the ordered nodes would hold them all, every group is capped.
 """
 
+import math
 from collections import Counter
 
 from fleet import fit
-from fleet.cluster import Shape
+from fleet.cluster import Pod, Shape
 from fleet.groups import Group
 from fleet.outlook import Outlook
 from fleet.plan import Advice
@@ -18,16 +22,17 @@ from fleet.scene import Scene
 MOST_NODES = 50
 """In a larger batch, one node more or less does not matter."""
 MOST_SHAPES = 200
-LEAST_GAIN = 0.1
+LEAST_GAIN = 0.03
 """As a share of the node not bought. The rest of the batch waits one loop longer for it."""
+TRUST = 300.0
+"""A pod that has waited this long may be stuck on something that we cannot see, so it is bought for."""
 
 Batch = list[tuple[Shape, int]]
 
 
 def waiting(scene: Scene, advice: Advice) -> Batch:
     """The pods that the autoscaler would buy for, largest first, less those whose nodes are coming."""
-    shapes = Counter(pod.shape for pod in scene.cluster.pending if pod.unschedulable)
-    batch = [(shape, count) for shape, count in shapes.items() if not (shape.per_node or shape.expendable)]
+    batch = list(Counter(pod.shape for pod in _unplaced(scene)).items())
     batch.sort(key=lambda each: each[0].requests, reverse=True)
     for group in scene.groups.values() if len(batch) <= MOST_SHAPES else ():
         for _ in range(min(scene.coming[group.id], MOST_NODES) if group.can_grow else 0):
@@ -36,31 +41,51 @@ def waiting(scene: Scene, advice: Advice) -> Batch:
 
 
 def caps(scene: Scene, advice: Advice) -> dict[str, int]:
-    batch = waiting(scene, advice) if scene.config.features.mixed_purchases else []
+    """Sizes that groups should stop at for now."""
+    if not (scene.config.features.mixed_purchases and _unplaced(scene)):
+        return {}
+    if batch := waiting(scene, advice):
+        return _mixed(scene, advice, batch)
+    if scene.coming.total() > 1 and scene.now < trusted_until(scene):
+        return {group.id: group.target for group in scene.groups.values() if group.can_grow}
+    return {}
+
+
+def trusted_until(scene: Scene) -> float:
+    """Until when the pending pods are taken to need nothing of a suitable node but room."""
+    times = (pod.created + TRUST if _is_plain(pod.shape) else -math.inf for pod in _unplaced(scene))
+    return min(times, default=-math.inf)
+
+
+def _is_plain(shape: Shape) -> bool:
+    return not (shape.claims or shape.host_ports or shape.extended or shape.pod_terms or shape.spreads)
+
+
+def _unplaced(scene: Scene) -> list[Pod]:
+    pending = scene.cluster.pending
+    return [pod for pod in pending if pod.unschedulable and not (pod.shape.per_node or pod.shape.expendable)]
+
+
+def _mixed(scene: Scene, advice: Advice, batch: Batch) -> dict[str, int]:
     if sum(count for _, count in batch) < 2 or len(batch) > MOST_SHAPES:
         return {}
     groups = [group for group in scene.groups.values() if group.can_grow]
-    lasts = {}
-    for group in groups:
-        left, loads = batch, list[Batch]()
-        while len(loads) <= MOST_NODES:
-            taken, left = fill_one(left, group, advice)
-            if not taken:
-                if len(loads) > 1:
-                    lasts[group.id] = (len(loads), loads[-1])
-                break
-            loads.append(taken)
+    lasts = {g.id: loads for g in groups if 1 < len(loads := _fill(batch, g, advice)[0]) <= MOST_NODES}
     if not lasts:
         return {}
     outlook = Outlook(advice, list(scene.groups.values()))
 
     def net_cost(group: Group, load: Batch) -> float:
         assert group.machine
-        price, used = group.machine.price, total([shape.requests.times(count) for shape, count in load])
-        return price - outlook.worth(group.id, advice.rooms[group.id].usable, price, 1, used)
+        loads, rest = _fill(load, group, advice)
+        if rest:
+            return math.inf
+        price, room, count = group.machine.price, advice.rooms[group.id].usable, len(loads)
+        used = total([shape.requests.times(pods) for shape, pods in load])
+        return price * count - outlook.worth(group.id, room, price, count, used)
 
     result = {}
-    for id_, (count, load) in lasts.items():
+    for id_, loads in lasts.items():
         group = scene.groups[id_]
         assert group.machine
         rank = scene.pools[group.pool].priority
@@ -69,10 +94,21 @@ def caps(scene: Scene, advice: Advice) -> dict[str, int]:
             for g in groups
             if g.machine and g.machine.price < group.machine.price and scene.pools[g.pool].priority >= rank
         ]
-        costs = [net_cost(rival, load) for rival in rivals if not fill_one(load, rival, advice)[1]]
-        if costs and min(costs) < net_cost(group, load) - LEAST_GAIN * group.machine.price:
-            result[id_] = group.target + count - 1
+        best = min([net_cost(rival, loads[-1]) for rival in rivals], default=math.inf)
+        if best < net_cost(group, loads[-1]) - LEAST_GAIN * group.machine.price:
+            result[id_] = group.target + len(loads) - 1
     return result
+
+
+def _fill(batch: Batch, group: Group, advice: Advice) -> tuple[list[Batch], Batch]:
+    """The pods on each new node of a group, up to one node past the most, and the rest."""
+    loads = list[Batch]()
+    while batch and len(loads) <= MOST_NODES:
+        taken, batch = fill_one(batch, group, advice)
+        if not taken:
+            break
+        loads.append(taken)
+    return loads, batch
 
 
 def fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:

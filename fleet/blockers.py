@@ -80,6 +80,6 @@ class Blockers:
             return Blocker("kube-system", "is in kube-system and has no PodDisruptionBudget")
         if shape.local_storage:
             return Blocker("local-storage", "keeps data in local storage")
-        if shape.owner.kind == "Job" and not self._interrupt_jobs:
+        if shape.job and not self._interrupt_jobs:
             return Blocker("job", "belongs to a running Job, which would lose its work")
         return None

@@ -19,6 +19,8 @@ from fleet.scene import Scene
 
 STALE_AFTER = 20.0
 """Seconds after which a cluster view no longer justifies a purchase or a removal."""
+_MIXED = "the rest of this batch is cheaper on other machines"
+_COVERED = "the nodes on order will hold the pending pods"
 
 
 class Bounds(NamedTuple):
@@ -126,8 +128,9 @@ def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) 
                 if extra := max(0, min(advice.floors.get(group.id, 0) - base, pledged.room(group)[0])):
                     pledged.spend(group, extra)
                     low = base + extra
-                if group.target < (cap := advice.caps.get(group.id, 0)) < group.target + room:
-                    room, reason = cap - group.target, "the rest of this batch is cheaper on other machines"
+                if group.target <= (cap := advice.caps.get(group.id, -1)) < group.target + room:
+                    room = cap - group.target
+                    reason = _MIXED if room else _COVERED
             result[group.id] = Bounds(low, max(low, group.target + room), reason)
     return result
 

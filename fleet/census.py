@@ -1,7 +1,9 @@
 """Which kinds of pod the cluster runs, and has run lately."""
 
 import math
+from bisect import bisect
 from collections import Counter
+from itertools import accumulate
 
 from fleet import fit
 from fleet.cluster import Host, Shape
@@ -42,7 +44,7 @@ class Census:
         if not self._at <= scene.now < self._at + EVERY or abs(pods - self._pods) > self._pods / 4:
             self._pods = pods
             self._update(scene.now)
-            self._mix = self._largest(scene)
+            self._mix = self._kinds(scene)
         return self._mix
 
     def _update(self, now: float) -> None:
@@ -57,21 +59,30 @@ class Census:
                 weights[key] = (weight * fading, shape)
         self._weights, self._at = weights, now
 
-    def _largest(self, scene: Scene) -> tuple[Kind, ...]:
-        """The kinds that take most CPU, weighted up to stand for the rest too."""
-        kinds = sorted(self._weights.values(), key=_bulk, reverse=True)
-        scale = sum(map(_bulk, kinds)) / (sum(map(_bulk, kinds[:MOST_KINDS])) or 1)
+    def _kinds(self, scene: Scene) -> tuple[Kind, ...]:
+        kinds = _sample(list(self._weights.values()))
         machines = [(g.id, g.machine) for g in scene.groups.values() if g.elastic and g.machine]
         return tuple(
             Kind(
                 shape,
-                weight * scale,
+                weight,
                 frozenset(
                     id_ for id_, machine in machines if fit.suits(shape, machine.labels, machine.taints)
                 ),
             )
-            for weight, shape in kinds[:MOST_KINDS]
+            for weight, shape in kinds
         )
+
+
+def _sample(kinds: list[tuple[float, Shape]]) -> list[tuple[float, Shape]]:
+    """Of too many kinds, those at even steps through their CPU, each weighted up to stand for its step."""
+    if len(kinds) <= MOST_KINDS:
+        return sorted(kinds, key=_bulk, reverse=True)
+    kinds.sort(key=lambda kind: kind[1].requests)
+    ends = list(accumulate(map(_bulk, kinds)))
+    step = ends[-1] / MOST_KINDS
+    picks = Counter(kinds[bisect(ends, (n + 0.5) * step)] for n in range(MOST_KINDS))
+    return [(kind[0] * count * step / _bulk(kind), kind[1]) for kind, count in picks.items()]
 
 
 def _likeness(shape: Shape) -> object:

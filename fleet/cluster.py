@@ -55,6 +55,10 @@ class Shape:
         """Comes and goes with its node, and never has to be moved."""
         return self.mirror or (self.owner is not None and self.owner.kind == "DaemonSet")
 
+    @cached_property
+    def job(self) -> bool:
+        return self.owner is not None and self.owner.kind == "Job"
+
     @property
     def expendable(self) -> bool:
         """Of such low priority that the autoscaler neither buys nor keeps a node for it."""

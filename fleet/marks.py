@@ -24,6 +24,8 @@ PLACEHOLDER_PRIORITY = -10
 # The autoscaler leaves taints under this prefix out of its templates, so new nodes are not born with them.
 TAINT_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/spillway-"
 ELASTIC = Taint(TAINT_PREFIX + "elastic", "true", "PreferNoSchedule")
+LAST = Taint(TAINT_PREFIX + "last", "true", "PreferNoSchedule")
+STEERING = (ELASTIC, LAST)
 BUSY = Taint(TAINT_PREFIX + "busy", "true", "PreferNoSchedule")
 HOT = Taint(TAINT_PREFIX + "hot", "true", "NoSchedule")
 

@@ -17,12 +17,14 @@ from fleet.plan import Advice, Kind
 from fleet.resources import Resources, total
 from fleet.scene import Scene
 
-FOLLOWING = 1.0
+FOLLOWING = 2.0
 """The pods expected soon enough to use spare room, as a multiple of those that the cluster runs."""
 FOLLOWING_PINNED = 0.03
 """The same where pods cannot be moved, so that a node that proves too large can never be swapped."""
 STRANDING = 0.1
 """The share of a node expected to sit idle when its pods cannot be moved and end at different times."""
+CHOICE = 0.03
+"""What later pods gain by having a machine chosen to suit them, as they do when they find no room."""
 MISFITS = 12
 """A node counts as full once this many pods in a row do not fit."""
 _DEALS = 8
@@ -78,7 +80,7 @@ class Outlook:
             expected = self._following * sum(self._rates.value(kind.requests) * kind.weight for kind in kinds)
             # Those pods would otherwise go to the best machine for them, which is never quite full either.
             markup = min(markup for markup, takes in self._markups if takes.issuperset(kinds))
-            gain = min(markup * expected * -math.expm1(-value / expected), price)
+            gain = (1 - CHOICE) * min(markup * expected * -math.expm1(-value / expected), price)
         return gain - price * count * self._idle((used.pods + joining) / count)
 
     def _idle(self, pods_per_node: float) -> float:

@@ -92,7 +92,7 @@ class Advice:
     floors: Mapping[str, int] = field(default_factory=dict)
     """Sizes that groups should grow to, for replacements."""
     caps: Mapping[str, int] = field(default_factory=dict)
-    """Sizes that groups should stop at for now, so that a large batch is bought as a mix."""
+    """Sizes that groups should stop at for now, so that a batch is bought as a mix, and only once."""
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""

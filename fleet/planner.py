@@ -5,10 +5,12 @@ from dataclasses import replace
 from fleet import batches, marks, scale_in, schedules, steering, utilisation
 from fleet.blockers import Blockers
 from fleet.census import Census
+from fleet.constraints import Taint
 from fleet.floor import Rates, shadow_rates
 from fleet.headroom import Reserver
 from fleet.heat import Heat, Thermostat
 from fleet.outlook import market, overflow
+from fleet.payoff import Payoff
 from fleet.plan import Advice, NodeMarks, Plan, Verdict
 from fleet.release import Releaser
 from fleet.replacement import Replacer
@@ -16,6 +18,7 @@ from fleet.review import Review
 from fleet.rooms import Surveyor
 from fleet.scene import Scene, Site
 from fleet.space import Space
+from fleet.tempo import Metronome
 
 
 class Planner:
@@ -28,6 +31,7 @@ class Planner:
         self._reserver = Reserver()
         self._surveyor = Surveyor()
         self._census = Census()
+        self._metronome = Metronome()
         self._releaser = Releaser()
         self._replacer = Replacer()
         self._cost_rates = Rates()
@@ -54,9 +58,10 @@ class Planner:
         self._cost_rates = scale_in.steadied(self._cost_rates, rates, excess)
         advice = replace(advice, rates=rates)
 
-        shunned = steering.shunned(scene, mix, rates, heat.busy | self._replacer.resume(scene))
+        steered = steering.taints(scene, mix, rates, heat.busy, self._replacer.resume(scene))
         shapes = {*self._census.shapes, *(pod.shape for pod in scene.cluster.pending)}
-        review = Review(scene, Space(scene, heat, shapes, shunned), blockers, advice)
+        payoff = Payoff(scene, advice, mix, self._metronome.read(scene, self._census.shapes, excess, rates))
+        review = Review(scene, Space(scene, heat, shapes, steered), blockers, advice, payoff)
         if features.hold_and_release:
             candidates = self._releaser.screen(review, heat.hot, blocked)
             candidates = self._replacer.follow(review, candidates)
@@ -67,24 +72,26 @@ class Planner:
 
         swapping = self._replacer.annotations()
         nodes = {
-            s.name: _verdict(s, review, heat, s.name in shunned, swapping.get(s.name, ())) for s in sites
+            s.name: _verdict(s, review, heat, steered.get(s.name, ()), swapping.get(s.name, ()))
+            for s in sites
         }
         released = [
             s.host.node.provider_id for s in scene.elastic if nodes[s.name].marks.state == marks.RELEASED
         ]
         caps = batches.caps(scene, advice)
+        review.wake(batches.trusted_until(scene) if caps else scene.now)
         return Plan(
             nodes,
             scale_in.deletion_costs(scene, self._cost_rates, blocked),
             reserves,
             replace(advice, released=frozenset(released), floors=self._replacer.floors, caps=caps),
             (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),
-            min(review.wake_at, heat.wake_at, self._reserver.wake_at),
+            min(review.wake_at, heat.wake_at, self._reserver.wake_at, self._metronome.wake_at),
         )
 
 
 def _verdict(
-    site: Site, review: Review, heat: Heat, shunned: bool, swap: tuple[tuple[str, str], ...]
+    site: Site, review: Review, heat: Heat, steered: tuple[Taint, ...], swap: tuple[tuple[str, str], ...]
 ) -> Verdict:
     if site.name in review.verdicts:
         state, code, reason = review.verdicts[site.name]
@@ -96,5 +103,5 @@ def _verdict(
         state, code, reason = "", "fixed", f"pool {site.pool.name} is fixed"
     else:
         state, code, reason = "", "unmanaged", "it is in no pool"
-    taints = (marks.ELASTIC,) * shunned + heat.taints.get(site.name, ())
+    taints = steered + heat.taints.get(site.name, ())
     return Verdict(NodeMarks(state, taints, swap + heat.annotations.get(site.name, ())), code, reason)

@@ -15,7 +15,6 @@ from fleet.floor import Rates
 from fleet.review import LEAST_SAVING, Review, patience, pool_of
 from fleet.scene import Site
 from fleet.space import EFFORT, Move, Space, Trial
-from fleet.steering import usefulness
 
 BOOT_ALLOWANCE = 600.0
 """A node that has never been Ready counts as dead after this long."""
@@ -29,6 +28,8 @@ CLAIM_TIME = 120.0
 """For this long a pending pod is expected to take free room. An older one is stuck on something else."""
 WORTH_WAITING = 120.0
 """An empty node is kept for pods that are due on it this soon. Buying it again would cost about as much."""
+LONGEST_REGRET = 1800.0
+"""The longest that a node is kept because it is packed better than the room that its pods would take."""
 _AWAITED = Blocker("receiving", "it is empty, but the pods of a dearer node are about to move onto it")
 _REFUSED = Blocker("refused", "the autoscaler would not drain it when released; its log says why")
 
@@ -141,13 +142,16 @@ class Releaser:
         Where a pass cannot examine every node, those that could not go when last examined go to the back.
         """
         name, tried = site.name, self._last.tried.get(site.name, 0.0)
-        return name not in self._last.released, bool(site.host.evictees), tried, usefulness(site, rates), name
+        usefulness = rates.value(site.host.demand) / (site.price or 1.0)
+        return name not in self._last.released, bool(site.host.evictees), tried, usefulness, name
 
     def _wait(self, review: Review, site: Site, moves: Sequence[Move], saving: float) -> Blocker | None:
         """The timer that still runs for a node that could go."""
         now, since = review.scene.now, self._next.unneeded[site.name]
-        cooled = site.host.node.created + pool_of(site).pace.cooldown
-        due = max(since + patience([site], saving or math.inf), cooled)
+        pace = pool_of(site).pace_at(review.payoff.leisure)
+        cooled = site.host.node.created + pace.cooldown
+        cost = review.upset(site, pace) + _regret(review, site, moves, saving)
+        due = max(since + max(pace.idle_time, patience(cost, saving or math.inf)), cooled)
         if now < due:
             review.wake(due)
             self._reserve(review.space, site, moves, due)
@@ -192,6 +196,13 @@ class Releaser:
 
 def _is_spot(site: Site) -> bool:
     return bool(site.group and site.group.machine and site.group.machine.spot)
+
+
+def _regret(review: Review, site: Site, moves: Sequence[Move], saving: float) -> float:
+    """The dollars lost later by a move whose pods take up room that is worth more than their node."""
+    freed = review.payoff.freed([site], moves)
+    lost = max(0.0, -freed - saving) * review.payoff.in_use(freed) if moves else 0.0
+    return min(lost, saving * LONGEST_REGRET / 3600)
 
 
 def _outcome(moves: Sequence[Move]) -> str:

@@ -189,7 +189,8 @@ def _still_on_offer(review: Review, swap: Swap, free: set[str]) -> bool:
     if not free.issuperset(swap.old) or _bought(review.scene, swap):
         return False
     old = [review.scene.sites[name] for name in swap.old]
-    return all(review.scene.groups[id_].can_grow for id_ in swap.buy) and swaps.works(review, old, swap.buy)
+    sold = all(review.scene.groups[id_].can_grow for id_ in swap.buy)
+    return sold and bool(swaps.rehearse(review, old, swap.buy))
 
 
 def _is_settling(site: Site, now: float) -> bool:

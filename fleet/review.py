@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from fleet import ca_flags, marks, schedules, utilisation
 from fleet.blockers import Blocker, Blockers
-from fleet.config.pools import Pool
+from fleet.config.pools import Pace, Pool
+from fleet.payoff import Payoff
 from fleet.plan import Advice
 from fleet.resources import NOTHING, Resources
 from fleet.scene import Scene, Site
@@ -23,27 +24,24 @@ def pool_of(site: Site) -> Pool:
     return site.pool
 
 
-def upset(sites: Sequence[Site]) -> float:
-    """What moving the nodes' pods is taken to cost, in dollars."""
-    return MOVE_COST * sum([site.host.demand.pods / pool_of(site).pace.thrift for site in sites])
-
-
-def patience(sites: Sequence[Site], saving: float) -> float:
+def patience(cost: float, saving: float) -> float:
     """How long a saving must have been on offer before pods are moved for it.
 
     Demand may return, or a scale-in may empty the node for free. Waiting until the money lost equals the
     cost of the move is never worse than twice the best choice in hindsight.
     """
-    cost = upset(sites)
-    return max(*(pool_of(site).pace.idle_time for site in sites), cost * 3600 / saving if cost else 0.0)
+    return cost * 3600 / saving if cost else 0.0
 
 
 class Review:
-    def __init__(self, scene: Scene, space: Space, blockers: Blockers, advice: Advice) -> None:
+    def __init__(
+        self, scene: Scene, space: Space, blockers: Blockers, advice: Advice, payoff: Payoff
+    ) -> None:
         self.scene = scene
         self.space = space
         self.blockers = blockers
         self.advice = advice
+        self.payoff = payoff
         self.rates = advice.rates
         self.verdicts: dict[str, tuple[str, str, str]] = {}
         """Each node's state, with the code and the text of the reason."""
@@ -59,6 +57,14 @@ class Review:
                 requests, size = self._totals.get(pool_of(site).name, (NOTHING, NOTHING))
                 requests = requests.plus(site.host.demand).plus(site.host.overhead)
                 self._totals[pool_of(site).name] = (requests, size.plus(site.host.node.allocatable))
+
+    def upset(self, site: Site, pace: Pace) -> float:
+        """What moving a node's pods is taken to cost, in dollars. A Job also loses all its work so far."""
+        cost = MOVE_COST * site.host.demand.pods / pace.thrift
+        for pod in site.host.evictees:
+            if pod.shape.job and not pod.shape.safe_to_evict and pod.scheduled:
+                cost += self.rates.value(pod.shape.requests) * (self.scene.now - pod.scheduled) / 3600
+        return cost
 
     def wake(self, at: float) -> None:
         if at > self.scene.now:

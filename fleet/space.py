@@ -45,6 +45,7 @@ class Bin:
     spare: Resources | None = None
     site: Site | None = None
     pool: str = ""
+    group: str = ""
     arrivals: tuple[Shape, ...] = ()
 
 
@@ -60,12 +61,14 @@ class Trial(NamedTuple):
 
 
 class Space:
-    def __init__(self, scene: Scene, heat: Heat, shapes: Collection[Shape], shunned: Collection[str]) -> None:
-        """`shunned` names the nodes that will carry our steering taint."""
+    def __init__(
+        self, scene: Scene, heat: Heat, shapes: Collection[Shape], steering: Mapping[str, Sequence[Taint]]
+    ) -> None:
+        """`steering` has the taints that we are about to steer with, by node."""
         self._scene = scene
         self._heat = heat
         self._shapes = shapes
-        self._shunned = shunned
+        self._steering = steering
         self._neighbours = Neighbours(scene, shapes)
         self._changes: list[Change] = []
         self._gone: list[Labels] = []
@@ -88,15 +91,16 @@ class Space:
 
     def _bin(self, site: Site) -> Bin:
         name, node = site.name, site.host.node
-        keys = {t.key for t in node.taints if t.effect == "PreferNoSchedule" and t != marks.ELASTIC}
+        keys = {t.key for t in node.taints if t.effect == "PreferNoSchedule" and t not in marks.STEERING}
         # The autoscaler is about to taint a released node. Planning pods onto it would undo the release.
         if node.annotations.get(marks.STATE) == marks.RELEASED:
             keys.add(marks.CANDIDATE_TAINT)
-        soft = len(keys) + (name in self._shunned)
+        soft = len(keys) + len(self._steering.get(name, ()))
         hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule"])
         spare, pool = self._heat.spare.get(name), site.pool.name if site.pool else ""
         size, free = node.allocatable, site.host.free
-        return Bin(name, node.labels, hard, size, free, soft, node.extended, spare, site, pool)
+        group = site.group.id if site.group else ""
+        return Bin(name, node.labels, hard, size, free, soft, node.extended, spare, site, pool, group)
 
     @cached_property
     def _slack(self) -> Resources:
@@ -122,16 +126,20 @@ class Space:
     def _binned(self) -> set[str]:
         return {each.name for each in self.bins}
 
+    @cached_property
+    def _emptiest(self) -> int:
+        """How many steering taints an empty node gets."""
+        return max(map(len, self._steering.values()), default=0)
+
     def new_bin(self, group: Group, room: Room, serial: int) -> Bin:
         assert group.machine
-        shunned = self._scene.config.features.fill_fixed_first
+        shunned = self._emptiest
         name = f"{group.id}#{serial}"
         labels = {ZONE_LABEL: group.zone, **group.machine.labels, HOST_LABEL: name}
         spare = self._heat.spare_when_new(self._scene.pools[group.pool], group.machine)
         taints, extended = group.machine.taints, group.machine.extended
-        return Bin(
-            name, labels, taints, room.allocatable, room.usable, shunned, extended, spare, None, group.pool
-        )
+        size, free = room.allocatable, room.usable
+        return Bin(name, labels, taints, size, free, shunned, extended, spare, None, group.pool, group.id)
 
     def close(self, name: str) -> None:
         """Plan nothing more onto a node."""

@@ -1,58 +1,89 @@
-"""Fill fixed nodes first, then the fullest elastic ones, with one soft taint.
+"""Fill fixed nodes first, then the fullest elastic ones, with soft taints.
 
-The stock scheduler prefers nodes with no such taint, and among equals the emptiest. So every elastic node is
-tainted until the fixed nodes are full. Then the taint is lifted from the fullest few. Lifting too few leaves
-large pods to the emptiest node of all, and lifting too many sends small pods past the gaps that they would
-fill, so the number is chosen by where the cluster's own kinds of pod would land.
+The stock scheduler prefers the nodes with the fewest such taints, and among equals the emptiest. So every
+elastic node is tainted until the fixed nodes are full. Then the taint is lifted from the fullest few. Lifting
+too few leaves large pods to the emptiest node of all, and lifting too many sends small pods past the gaps
+that they would fill, so the number is chosen by where the cluster's own kinds of pod would land.
+
+A Job that lands badly cannot be moved later. So where Jobs overflow, the nodes are cut once more in the same
+way, and the emptiest get a second taint.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 
-from fleet import fit
+from fleet import fit, marks
 from fleet.cluster import Host
+from fleet.constraints import Taint
 from fleet.floor import Rates
 from fleet.plan import Kind
-from fleet.scene import Scene, Site
+from fleet.scene import Scene
 
 OVERFLOWING = 0.1
 """Fixed nodes count as full once this share of the pods that they could run, by value, finds no room."""
+JOB_SHARE = 0.25
+"""The share of the overflow, by value, that Jobs must be for the second taint to be used."""
+
+_Homes = list[tuple[int, float]]
+"""The rank, from 1, and the fullness of each node that has room for a kind of pod."""
 
 
-def usefulness(site: Site, rates: Rates) -> float:
-    """The work that a node does for each dollar that it costs."""
-    return rates.value(site.host.demand) / (site.price or 1.0)
-
-
-def shunned(scene: Scene, mix: Sequence[Kind], rates: Rates, avoid: Collection[str]) -> set[str]:
-    """The nodes to taint. Those in `avoid` are busy or on their way out."""
+def taints(
+    scene: Scene, mix: Sequence[Kind], rates: Rates, busy: Collection[str], going: Collection[str]
+) -> dict[str, tuple[Taint, ...]]:
+    """Our steering taints for each elastic node."""
     if not scene.config.features.fill_fixed_first:
-        return set()
-    tainted = {site.name for site in scene.elastic}
+        return {}
+    avoid = {*busy, *going}
     usable = [s for s in scene.sites.values() if s.host.usable and not s.leaving and s.name not in avoid]
-    fixed = [site.host for site in usable if site.pool and not site.elastic]
+    overflow = _overflow([site.host for site in usable if site.pool and not site.elastic], mix, rates)
+    ranked = sorted((-_fullness(s.host), s.name, s.host.free) for s in usable if s.elastic and overflow)
+    homes = []
+    for kind, weight in overflow.items():
+        requests, cpu = kind.requests, kind.requests.cpu
+        fits = [
+            (n, -r) for n, (r, _, free) in enumerate(ranked, 1) if free[0] >= cpu and free.holds(requests)
+        ]
+        homes.append((weight, fits))
+    cuts = [_cut(homes, len(ranked))]
+    # A busy node has one taint for that, and must not come to look better than a cool one with two.
+    if not busy and sum(w for k, w in overflow.items() if k.shape.job) > JOB_SHARE * sum(overflow.values()):
+        sides = [(weight, [h for h in fits if h[0] <= cuts[0]] or fits) for weight, fits in homes]
+        if (second := _cut(sides, len(ranked), worthwhile=True)) and cuts[0]:
+            cuts.append(second)
+    tiers = {name: sum([n >= cut for cut in cuts]) for n, (_, name, _) in enumerate(ranked)}
+    return {site.name: marks.STEERING[: tiers.get(site.name, len(cuts))] for site in scene.elastic}
+
+
+def _overflow(fixed: Sequence[Host], mix: Sequence[Kind], rates: Rates) -> Mapping[Kind, float]:
+    """The worth of each kind that no fixed node has room for, or nothing while they are not yet full."""
     worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
-    overflow = {kind: worth[kind] for kind in mix if not _has_room(fixed, kind)}
+    overflow = {kind: worth[kind] for kind in mix if worth[kind] and not _has_room(fixed, kind)}
     # Pods that no fixed node would take even if it were empty say nothing about how full they are.
     crowded_out = sum(worth[kind] for kind in overflow if any(fit.takes(h.node, kind.shape) for h in fixed))
     housed = sum(worth[kind] for kind in mix if kind not in overflow)
-    if not any(overflow.values()) or crowded_out < OVERFLOWING * (crowded_out + housed):
-        return tainted
-    ranked = sorted((-usefulness(site, rates), site.name, site.host.free) for site in usable if site.elastic)
-    # gains[n] is what opening the nth fullest node adds to the fullness of the nodes that pods land on.
-    gains = [0.0] * (len(ranked) + 1)
-    for kind, weight in overflow.items():
-        cpu = kind.requests.cpu
-        homes = [
-            (n, -rank)
-            for n, (rank, _, free) in enumerate(ranked, 1)
-            if free[0] >= cpu and free.holds(kind.requests)
-        ]
-        for (n, fullness), (_, before) in zip(homes, homes[-1:] + homes, strict=False):
+    return overflow if crowded_out >= OVERFLOWING * (crowded_out + housed) else {}
+
+
+def _cut(homes: Iterable[tuple[float, _Homes]], nodes: int, worthwhile: bool = False) -> int:
+    """How many of the fullest nodes to prefer, so that pods land on nodes that are as full as can be.
+
+    If that gains nothing and has to be `worthwhile`, none.
+    """
+    # gains[n] is what preferring the nth fullest node adds to the fullness of the nodes that pods land on.
+    gains = [0.0] * (nodes + 1)
+    for weight, fits in homes:
+        for (n, fullness), (_, before) in zip(fits, fits[-1:] + fits, strict=False):
             gains[n] += weight * (fullness - before)
     totals = [round(gain, 9) for gain in accumulate(gains)]
-    opened = max(range(len(ranked)), key=lambda n: (totals[n], n), default=0)
-    return tainted - {name for _, name, _ in ranked[:opened]}
+    best = max(range(nodes), key=lambda n: (totals[n], n), default=0)
+    return 0 if worthwhile and totals[best] <= 0 else best
+
+
+def _fullness(host: Host) -> float:
+    """The share that is taken of whichever of CPU, memory and GPUs is scarcest."""
+    sizes = zip(host.used[:3], host.node.allocatable, strict=False)
+    return max([used / size for used, size in sizes if size], default=1.0)
 
 
 def _has_room(hosts: Sequence[Host], kind: Kind) -> bool:

@@ -11,19 +11,21 @@ from typing import NamedTuple
 
 from fleet.bounds import Allowance
 from fleet.resources import Resources, total
-from fleet.review import LEAST_SAVING, Review, pool_of, upset
+from fleet.review import LEAST_SAVING, Review, pool_of
 from fleet.scene import Site
-from fleet.space import Bin
+from fleet.space import Bin, Move
 
-LONGLIST, SHORTLIST = 12, 6
-"""The most wasteful nodes whose pods are tried elsewhere, and how many of those are then combined."""
+SHORTLIST = 7
+"""How many of the most wasteful nodes are combined."""
 MOST_OLD, MOST_NEW = 3, 2
 MOST_MACHINES = 24
 TIGHT, ROOMY = 3, 3
 """Purchases offered for some nodes: those that count on free room elsewhere, then those that do not."""
 MOST_TRIALS = 24
-PAYBACK = 1.0
-"""Hours within which a swap has to earn back its evictions and the time that both sets of nodes run."""
+RIVALS = 4
+"""The search ends once this many swaps have been found to work and to pay."""
+PRUDENCE = 4.0
+"""A swap has to earn back the cost of its evictions this many times over."""
 OVERLAP = 100 / 3600
 """Hours that old and new nodes are both paid for."""
 
@@ -34,7 +36,10 @@ class Proposal(NamedTuple):
     """A group id for each node to buy."""
     saving: float
     """Dollars an hour."""
+    cost: float
+    """Dollars, for the evictions and the time that old and new nodes both run."""
     gain: float
+    """Dollars, over the time that the saving is expected to last."""
     elsewhere: float
     """The worth of the free room on the other nodes."""
 
@@ -59,33 +64,40 @@ class Search:
         """The best swap of some of `sites` for nodes of `groups` that the scheduler would carry out."""
         proposals = sorted(_promising(review, sites, groups), key=lambda each: -each.gain)
         before, self._failed, trials = self._failed, {}, 0
-        found = None
+        found: list[Proposal] = []
         for proposal in proposals:
             key = (*((site.name, site.host.needs) for site in proposal.old), proposal.new)
+            beaten = len(found) == RIVALS or any(each.gain >= proposal.gain for each in found)
             if proposal.elsewhere <= before.get(key, -1.0):
                 self._failed[key] = before[key]
-            elif found is None and trials < MOST_TRIALS and review.space.effort > 0:
+            elif not beaten and trials < MOST_TRIALS and review.space.effort > 0:
                 trials += 1
-                if works(review, proposal.old, proposal.new):
-                    found = proposal
-                else:
+                if not (moves := rehearse(review, proposal.old, proposal.new)):
                     self._failed[key] = proposal.elsewhere
-        return found
+                    continue
+                freed = review.payoff.freed(proposal.old, moves)
+                if (gain := _gain(review, proposal.saving, freed, proposal.cost)) > 0:
+                    found.append(proposal._replace(gain=gain, saving=proposal.saving + max(0.0, freed)))
+        return max(found, key=lambda each: each.gain, default=None)
 
 
-def works(review: Review, old: Sequence[Site], groups: Sequence[str]) -> bool:
-    """Whether the pods would move, using a new node of each of `groups`, within every pool's bounds."""
+def rehearse(review: Review, old: Sequence[Site], groups: Sequence[str]) -> list[Move]:
+    """Where the pods would go, if they would use a new node of each of `groups` within every bound."""
     new = bins_for(review, groups)
     trial = review.space.trial(old, new)
     if trial.stuck or not {move.to for move in trial.moves}.issuperset(new):
-        return False
+        return []
     # The new nodes come before the old ones go, so both must fit under the maxima and limits.
     allowance = Allowance.of(review.scene)
     for id_ in groups:
         if not allowance.room(review.scene.groups[id_])[0]:
-            return False
+            return []
         allowance.spend(review.scene.groups[id_], 1)
-    return not review.objection(old, trial.moves, new)
+    return [] if review.objection(old, trial.moves, new) else trial.moves
+
+
+def _gain(review: Review, saving: float, freed: float, cost: float) -> float:
+    return saving * review.payoff.life + freed * review.payoff.in_use(freed) - PRUDENCE * cost
 
 
 def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> Iterator[Proposal]:
@@ -97,29 +109,35 @@ def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> 
         if (machine := (group := scene.groups[id_]).machine)
     )
     purchases = _combined(tuple(singles))
-    sites = sorted(sites, key=lambda site: (value(site.host.demand) - site.price, site.name))[:LONGLIST]
+    sites = sorted(sites, key=lambda site: (value(site.host.demand) - site.price, site.name))[:SHORTLIST]
     homeless = {
         site.name: total([pod.shape.requests for pod in space.trial([site], thorough=True).stuck])
         for site in sites
     }
-    sites = sorted(sites, key=lambda site: value(homeless[site.name]) - site.price)[:SHORTLIST]
+    upsets = {site.name: review.upset(site, pool_of(site).pace) for site in sites}
     for size in range(1, MOST_OLD + 1):
         for old in combinations(sorted(sites, key=lambda site: site.name), size):
             price = sum([site.price for site in old])
             priority = max([pool_of(site).priority for site in old])
-            moving = upset(old)
+            moving, lost = sum([upsets[site.name] for site in old]), review.payoff.freed(old, ())
             everything, elsewhere = total([site.host.needs for site in old]), space.room_beside(old)
             least = Resources(*map(max, total([homeless[s.name] for s in old]), everything.minus(elsewhere)))
-            offered = 0
+            tight, roomy = list[Proposal](), list[Proposal]()
             for purchase in purchases:
-                saving = price - purchase.price
-                gain = saving * PAYBACK - moving - purchase.price * OVERLAP
-                if saving < LEAST_SAVING * price or gain <= 0 or offered == TIGHT + ROOMY:
+                if (saving := price - purchase.price) < LEAST_SAVING * price:
                     break
-                fits = purchase.room.holds(least if offered < TIGHT else everything)
-                if fits and purchase.priority >= priority:
-                    offered += 1
-                    yield Proposal(old, purchase.groups, saving, gain, value(elsewhere))
+                if purchase.room.holds(least) and purchase.priority >= priority:
+                    whole = purchase.room.holds(everything)
+                    left = review.payoff.worth(
+                        purchase.groups[0], purchase.room.minus(everything if whole else least)
+                    )
+                    taken = 0.0 if whole else value(everything.minus(least))
+                    cost = moving + purchase.price * OVERLAP / PRUDENCE
+                    if (gain := _gain(review, saving, lost + left - taken, cost)) > 0:
+                        proposal = Proposal(old, purchase.groups, saving, cost, gain, value(elsewhere))
+                        (roomy if whole else tight).append(proposal)
+            yield from sorted(tight, key=lambda each: -each.gain)[:TIGHT]
+            yield from sorted(roomy, key=lambda each: -each.gain)[:ROOMY]
 
 
 @lru_cache(maxsize=64)

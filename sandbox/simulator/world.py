@@ -28,7 +28,7 @@ class Family:
         """The groups whose labels and taints it accepts."""
         self.cpu, self.memory, self.gpu = shape.requests[:3]
         self.placeholder = shape.placeholder
-        self.job = shape.owner is not None and shape.owner.kind == "Job"
+        self.job = shape.job
         self.pods: dict[SimPod, None] = {}
         self.zones: Counter[str] = Counter()
 
