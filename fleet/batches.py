@@ -10,6 +10,7 @@ a large pod is left with no place. So once the ordered nodes would hold them all
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 from fleet import fit
 from fleet.cluster import Pod, Shape
@@ -32,38 +33,48 @@ Batch = list[tuple[Shape, int]]
 
 def waiting(scene: Scene, advice: Advice) -> Batch:
     """The pods that the autoscaler would buy for, largest first, less those whose nodes are coming."""
-    batch = list(Counter(pod.shape for pod in _unplaced(scene)).items())
-    batch.sort(key=lambda each: each[0].requests, reverse=True)
-    for group in scene.groups.values() if len(batch) <= MOST_SHAPES else ():
-        for _ in range(min(scene.coming[group.id], MOST_NODES) if group.can_grow else 0):
-            _, batch = fill_one(batch, group, advice)
-    return batch
+    return _uncovered(scene, advice, _unplaced(scene))
 
 
-def caps(scene: Scene, advice: Advice) -> dict[str, int]:
-    """Sizes that groups should stop at for now."""
-    if not (scene.config.features.mixed_purchases and _unplaced(scene)):
-        return {}
-    if batch := waiting(scene, advice):
-        return _mixed(scene, advice, batch)
-    if scene.coming.total() > 1 and scene.now < trusted_until(scene):
-        return {group.id: group.target for group in scene.groups.values() if group.can_grow}
-    return {}
-
-
-def trusted_until(scene: Scene) -> float:
-    """Until when the pending pods are taken to need nothing of a suitable node but room."""
-    times = (pod.created + TRUST if _is_plain(pod.shape) else -math.inf for pod in _unplaced(scene))
-    return min(times, default=-math.inf)
-
-
-def _is_plain(shape: Shape) -> bool:
-    return not (shape.claims or shape.host_ports or shape.extended or shape.pod_terms or shape.spreads)
+def capped(scene: Scene, advice: Advice) -> tuple[Advice, float]:
+    """The advice with the sizes that groups should stop at for now, and when to think again."""
+    if not (scene.config.features.mixed_purchases and (pods := _hopeful(scene))):
+        return advice, math.inf
+    trusted_until = min([pod.created + TRUST if _is_plain(pod.shape) else -math.inf for pod in pods])
+    sizes = {g.id: g.target for g in scene.groups.values() if g.elastic and scene.now < trusted_until}
+    if batch := _uncovered(scene, advice, pods):
+        caps = _mixed(scene, advice, batch)
+    else:
+        caps = sizes if scene.coming.total() > 1 else {}
+    return replace(advice, caps=caps, capped_at=sizes), trusted_until
 
 
 def _unplaced(scene: Scene) -> list[Pod]:
     pending = scene.cluster.pending
     return [pod for pod in pending if pod.unschedulable and not (pod.shape.per_node or pod.shape.expendable)]
+
+
+def _hopeful(scene: Scene) -> list[Pod]:
+    """Not the pods that suit no machine, once the autoscaler has had long enough to show otherwise."""
+    pods, long_ago = _unplaced(scene), scene.now - TRUST
+    machines = [group.machine for group in scene.groups.values() if group.elastic and group.machine]
+    old = {pod.shape for pod in pods if pod.created <= long_ago}
+    hopeless = {s for s in old if len(old) <= MOST_SHAPES and not any(fit.takes(m, s) for m in machines)}
+    return [pod for pod in pods if pod.shape not in hopeless]
+
+
+def _is_plain(shape: Shape) -> bool:
+    """Whether it needs nothing of a suitable node but room."""
+    return not (shape.claims or shape.host_ports or shape.extended or shape.pod_terms or shape.spreads)
+
+
+def _uncovered(scene: Scene, advice: Advice, pods: list[Pod]) -> Batch:
+    batch = list(Counter(pod.shape for pod in pods).items())
+    batch.sort(key=lambda each: each[0].requests, reverse=True)
+    for group in scene.groups.values() if len(batch) <= MOST_SHAPES else ():
+        for _ in range(min(scene.coming[group.id], MOST_NODES) if group.can_grow else 0):
+            _, batch = fill_one(batch, group, advice)
+    return batch
 
 
 def _mixed(scene: Scene, advice: Advice, batch: Batch) -> dict[str, int]:

@@ -20,7 +20,7 @@ from fleet.scene import Scene
 STALE_AFTER = 20.0
 """Seconds after which a cluster view no longer justifies a purchase or a removal."""
 _MIXED = "the rest of this batch is cheaper on other machines"
-_COVERED = "the nodes on order will hold the pending pods"
+_COVERED = "the nodes on order should hold the pending pods"
 
 
 class Bounds(NamedTuple):
@@ -104,6 +104,7 @@ def refusal(
 
 def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) -> dict[str, Bounds]:
     fresh = is_fresh(advice, now)
+    overtaken = any(group.target > advice.capped_at.get(group.id, math.inf) for group in groups)
     pledged = Allowance(config, groups, advice)
     allowance = Allowance(config, groups, advice)
     members: dict[str, list[Group]] = {}
@@ -128,7 +129,8 @@ def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) 
                 if extra := max(0, min(advice.floors.get(group.id, 0) - base, pledged.room(group)[0])):
                     pledged.spend(group, extra)
                     low = base + extra
-                if group.target <= (cap := advice.caps.get(group.id, -1)) < group.target + room:
+                cap = group.target if overtaken else advice.caps.get(group.id, -1)
+                if group.target <= cap < group.target + room:
                     room = cap - group.target
                     reason = _MIXED if room else _COVERED
             result[group.id] = Bounds(low, max(low, group.target + room), reason)

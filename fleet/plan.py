@@ -93,6 +93,8 @@ class Advice:
     """Sizes that groups should grow to, for replacements."""
     caps: Mapping[str, int] = field(default_factory=dict)
     """Sizes that groups should stop at for now, so that a batch is bought as a mix, and only once."""
+    capped_at: Mapping[str, int] = field(default_factory=dict)
+    """The sizes that groups had then. Once one has grown, the rest of the batch waits for new caps."""
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""

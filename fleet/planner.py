@@ -78,13 +78,13 @@ class Planner:
         released = [
             s.host.node.provider_id for s in scene.elastic if nodes[s.name].marks.state == marks.RELEASED
         ]
-        caps = batches.caps(scene, advice)
-        review.wake(batches.trusted_until(scene) if caps else scene.now)
+        advice, until = batches.capped(scene, advice)
+        review.wake(until)
         return Plan(
             nodes,
             scale_in.deletion_costs(scene, self._cost_rates, blocked),
             reserves,
-            replace(advice, released=frozenset(released), floors=self._replacer.floors, caps=caps),
+            replace(advice, released=frozenset(released), floors=self._replacer.floors),
             (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),
             min(review.wake_at, heat.wake_at, self._reserver.wake_at, self._metronome.wake_at),
         )

@@ -26,6 +26,7 @@ def purchases(scene: Scene, advice: Advice) -> list[str]:
     waiting = batches.waiting(scene, advice)
     batch = _first_of(waiting)
     unseen = _size(waiting) - _size(batch)
+    advice = replace(advice, capped_at={})  # No new plan comes between these purchases.
     groups, lines = dict(scene.groups), list[str]()
     while batch and len(lines) < MOST_PURCHASES:
         listed = list(groups.values())

@@ -1,4 +1,7 @@
+import pytest
+
 from fleet.bounds import bounds
+from fleet.constraints import HOST_LABEL, PodTerm, Spread
 from fleet.planner import Planner
 from tests.builders import L, S, World, pod, shape
 
@@ -10,10 +13,12 @@ def batch(count, **settings):
     return world
 
 
-def largest_order(world):
-    advice = Planner().plan(world.scene(0)).advice
+def largest_order(world, now=0):
+    advice = Planner().plan(world.scene(now)).advice
     group = world.group_id("l")
-    return bounds(world.config, world.group_list(), advice, 0)[group].max - world.groups["l"].get("target", 0)
+    return bounds(world.config, world.group_list(), advice, now)[group].max - world.groups["l"].get(
+        "target", 0
+    )
 
 
 def test_a_large_node_is_not_bought_for_the_last_pod_of_a_batch():
@@ -29,3 +34,56 @@ def test_pods_that_ordered_nodes_will_take_are_not_counted_again():
     world = batch(19)
     world.groups["l"]["target"] = 1
     assert largest_order(world) == 2
+
+
+def test_the_last_node_may_give_way_to_several_small_ones():
+    assert largest_order(batch(14)) == 2
+
+
+def ordered(*others, nodes=3):
+    world = batch(18)
+    world.groups["l"]["target"] = nodes
+    world.cluster_fields["pending"] += others
+    return world
+
+
+def test_nothing_more_is_bought_for_pods_that_the_ordered_nodes_will_hold():
+    assert largest_order(ordered()) == 0
+    assert largest_order(ordered(pod(shape(9), unschedulable=True))) > 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"claims": True},
+        {"host_ports": (("TCP", 80),)},
+        {"extended": (("acme/fpga", 1),)},
+        {"pod_terms": (PodTerm((), None, HOST_LABEL, anti=True, required=True),)},
+        {"spreads": (Spread((), HOST_LABEL, 1, required=True),)},
+    ],
+)
+def test_the_autoscaler_is_left_to_judge_pods_that_need_more_than_room(fields):
+    assert largest_order(ordered(pod(shape("10m", **fields), unschedulable=True))) == 7
+
+
+def test_a_pod_that_waits_too_long_is_bought_for_after_all():
+    world = ordered()
+    assert Planner().plan(world.scene(200)).wake_at == 300
+    assert (largest_order(world, 299), largest_order(world, 300)) == (0, 7)
+
+
+def test_a_pod_that_no_machine_will_ever_take_does_not_lift_the_caps():
+    assert largest_order(ordered(pod(shape(99), unschedulable=True, created=-300))) == 0
+    assert largest_order(ordered(pod(shape(99), unschedulable=True, created=-10))) == 7
+
+
+def test_after_a_purchase_the_rest_of_a_batch_waits_for_a_new_plan_but_not_for_a_dead_planner():
+    world = batch(13)
+    advice = Planner().plan(world.scene(0)).advice
+    world.groups["l"]["target"] = 2
+
+    def small_max(advice, now):
+        return bounds(world.config, world.group_list(), advice, now)[world.group_id("s")].max
+
+    assert (small_max(advice, 1), small_max(advice, 21)) == (0, 10)
+    assert small_max(Planner().plan(world.scene(1)).advice, 1) == 10
