@@ -62,7 +62,7 @@ class Review:
         """What moving a node's pods is taken to cost, in dollars. A Job also loses all its work so far."""
         cost = MOVE_COST * site.host.demand.pods / pace.thrift
         for pod in site.host.evictees:
-            if pod.shape.job and not pod.shape.safe_to_evict and pod.scheduled:
+            if pod.shape.job and pod.scheduled:
                 cost += self.rates.value(pod.shape.requests) * (self.scene.now - pod.scheduled) / 3600
         return cost
 

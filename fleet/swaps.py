@@ -4,9 +4,12 @@ Sums of room and prices pick the promising swaps cheaply. Only the best few are 
 one that fails is not tried again until there is more room for it.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from heapq import nlargest
 from itertools import combinations, combinations_with_replacement
+from operator import attrgetter
 from typing import NamedTuple
 
 from fleet.bounds import Allowance
@@ -17,6 +20,8 @@ from fleet.space import Bin, Move
 
 SHORTLIST = 7
 """How many of the most wasteful nodes are combined."""
+OTHERS = 4
+"""How many more are tried alone, in turn, so that those few cannot hide the rest."""
 MOST_OLD, MOST_NEW = 3, 2
 MOST_MACHINES = 24
 TIGHT, ROOMY = 3, 3
@@ -25,9 +30,10 @@ MOST_TRIALS = 24
 RIVALS = 4
 """The search ends once this many swaps have been found to work and to pay."""
 PRUDENCE = 4.0
-"""A swap has to earn back the cost of its evictions this many times over."""
-OVERLAP = 100 / 3600
-"""Hours that old and new nodes are both paid for."""
+"""A swap has to earn back its cost this many times over."""
+OVERLAP = 100 / 3600 / PRUDENCE
+"""Hours that old and new nodes are both paid for. That is certain, so it has to be earned back only once."""
+_BY_GAIN = attrgetter("gain")
 
 
 class Proposal(NamedTuple):
@@ -35,7 +41,7 @@ class Proposal(NamedTuple):
     new: tuple[str, ...]
     """A group id for each node to buy."""
     saving: float
-    """Dollars an hour."""
+    """Dollars an hour: in price and, once it has been rehearsed, in room that pods could use."""
     cost: float
     """Dollars, for the evictions and the time that old and new nodes both run."""
     gain: float
@@ -59,10 +65,11 @@ def bins_for(review: Review, groups: Sequence[str]) -> list[Bin]:
 class Search:
     def __init__(self) -> None:
         self._failed: dict[object, float] = {}
+        self._turn = 0
 
     def best(self, review: Review, sites: Sequence[Site], groups: Sequence[str]) -> Proposal | None:
         """The best swap of some of `sites` for nodes of `groups` that the scheduler would carry out."""
-        proposals = sorted(_promising(review, sites, groups), key=lambda each: -each.gain)
+        proposals = sorted(_promising(review, self._sets(review, sites), groups), key=_BY_GAIN, reverse=True)
         before, self._failed, trials = self._failed, {}, 0
         found: list[Proposal] = []
         for proposal in proposals:
@@ -78,7 +85,16 @@ class Search:
                 freed = review.payoff.freed(proposal.old, moves)
                 if (gain := _gain(review, proposal.saving, freed, proposal.cost)) > 0:
                     found.append(proposal._replace(gain=gain, saving=proposal.saving + max(0.0, freed)))
-        return max(found, key=lambda each: each.gain, default=None)
+        self._turn += not found
+        return max(found, key=_BY_GAIN, default=None)
+
+    def _sets(self, review: Review, sites: Sequence[Site]) -> list[tuple[Site, ...]]:
+        ranked = sorted(sites, key=lambda s: (review.rates.value(s.host.demand) - s.price, s.name))
+        worst, rest = sorted(ranked[:SHORTLIST], key=attrgetter("name")), ranked[SHORTLIST:]
+        # Every so many in the ranking, since neighbours tend to be alike.
+        stride = math.ceil(len(rest) / OTHERS) or 1
+        alone = [(site,) for site in rest[self._turn % stride :: stride]]
+        return [old for size in range(1, MOST_OLD + 1) for old in combinations(worst, size)] + alone
 
 
 def rehearse(review: Review, old: Sequence[Site], groups: Sequence[str]) -> list[Move]:
@@ -100,44 +116,39 @@ def _gain(review: Review, saving: float, freed: float, cost: float) -> float:
     return saving * review.payoff.life + freed * review.payoff.in_use(freed) - PRUDENCE * cost
 
 
-def _promising(review: Review, sites: Sequence[Site], groups: Sequence[str]) -> Iterator[Proposal]:
-    """For each set of wasteful nodes, the cheapest purchases that have room for its pods in sum."""
-    scene, space, value = review.scene, review.space, review.rates.value
+def _promising(review: Review, sets: list[tuple[Site, ...]], groups: Sequence[str]) -> Iterator[Proposal]:
+    """For each set of nodes, the best purchases that have room for its pods in sum."""
+    scene, space, payoff, value = review.scene, review.space, review.payoff, review.rates.value
     singles = (
         _Purchase(machine.price, review.advice.rooms[id_].usable, scene.pools[group.pool].priority, (id_,))
         for id_ in groups
         if (machine := (group := scene.groups[id_]).machine)
     )
     purchases = _combined(tuple(singles))
-    sites = sorted(sites, key=lambda site: (value(site.host.demand) - site.price, site.name))[:SHORTLIST]
+    sites = [old[0] for old in sets if len(old) == 1]
     homeless = {
         site.name: total([pod.shape.requests for pod in space.trial([site], thorough=True).stuck])
         for site in sites
     }
     upsets = {site.name: review.upset(site, pool_of(site).pace) for site in sites}
-    for size in range(1, MOST_OLD + 1):
-        for old in combinations(sorted(sites, key=lambda site: site.name), size):
-            price = sum([site.price for site in old])
-            priority = max([pool_of(site).priority for site in old])
-            moving, lost = sum([upsets[site.name] for site in old]), review.payoff.freed(old, ())
-            everything, elsewhere = total([site.host.needs for site in old]), space.room_beside(old)
-            least = Resources(*map(max, total([homeless[s.name] for s in old]), everything.minus(elsewhere)))
-            tight, roomy = list[Proposal](), list[Proposal]()
-            for purchase in purchases:
-                if (saving := price - purchase.price) < LEAST_SAVING * price:
-                    break
-                if purchase.room.holds(least) and purchase.priority >= priority:
-                    whole = purchase.room.holds(everything)
-                    left = review.payoff.worth(
-                        purchase.groups[0], purchase.room.minus(everything if whole else least)
-                    )
-                    taken = 0.0 if whole else value(everything.minus(least))
-                    cost = moving + purchase.price * OVERLAP / PRUDENCE
-                    if (gain := _gain(review, saving, lost + left - taken, cost)) > 0:
-                        proposal = Proposal(old, purchase.groups, saving, cost, gain, value(elsewhere))
-                        (roomy if whole else tight).append(proposal)
-            yield from sorted(tight, key=lambda each: -each.gain)[:TIGHT]
-            yield from sorted(roomy, key=lambda each: -each.gain)[:ROOMY]
+    for old in sets:
+        price = sum([site.price for site in old])
+        priority = max([pool_of(site).priority for site in old])
+        moving, lost = sum([upsets[site.name] for site in old]), payoff.freed(old, ())
+        everything, elsewhere = total([site.host.needs for site in old]), space.room_beside(old)
+        least = Resources(*map(max, total([homeless[s.name] for s in old]), everything.minus(elsewhere)))
+        tight, roomy = list[Proposal](), list[Proposal]()
+        for purchase in purchases:
+            if (saving := price - purchase.price) < LEAST_SAVING * price:
+                break
+            if purchase.room.holds(least) and purchase.priority >= priority:
+                load, rivals = (everything, roomy) if purchase.room.holds(everything) else (least, tight)
+                left = payoff.worth(purchase.groups[0], purchase.room.minus(load))
+                cost = moving + purchase.price * OVERLAP
+                if (gain := _gain(review, saving, lost + left - value(everything.minus(load)), cost)) > 0:
+                    rivals.append(Proposal(old, purchase.groups, saving, cost, gain, value(elsewhere)))
+        yield from nlargest(TIGHT, tight, key=_BY_GAIN)
+        yield from nlargest(ROOMY, roomy, key=_BY_GAIN)
 
 
 @lru_cache(maxsize=64)

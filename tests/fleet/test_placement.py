@@ -3,14 +3,16 @@
 from collections import Counter
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet import marks
-from fleet.cluster import Host
+from fleet.cluster import Host, Usage
 from fleet.constraints import ZONE_LABEL, Spread, Taint, selector
 from fleet.planner import Planner
-from tests.builders import L, S, World, machine, pod, shape
+from tests.builders import TINY, L, S, World, machine, pod, shape
+from tests.fleet.run import START
 
 WEB = shape("900m")
 SPREAD = shape("100m", spreads=(Spread(selector({"app": "web"}), ZONE_LABEL, 1, required=False),))
@@ -125,3 +127,39 @@ def test_a_pod_that_tips_the_balance_of_cpu_and_memory_rewrites_only_its_own_nod
     write_costs(world, planner)
     add_pod(world, name, shape("0", "1Gi"))
     assert write_costs(world, planner) <= 3
+
+
+def steering(kind, **settings):
+    world = World(**settings).pool("l", L)
+    small, large = shape(1, kind=kind), shape(7, kind=kind)
+    for name, shapes in {"full": (large, large), "half": (large, small), "emptiest": (small,)}.items():
+        world.node("l", *shapes, name=name)
+    world.pool("base", TINY, kind="fixed")
+    world.cluster_fields["usage"] = {world.node("base"): Usage(0.9, 0.1, START)}
+    verdicts = Planner().plan(world.scene(START)).nodes.values()
+    return [sum(taint in marks.STEERING for taint in verdict.marks.taints) for verdict in verdicts]
+
+
+def test_only_jobs_bring_a_second_taint_and_not_beside_a_busy_node():
+    assert steering("Job") == [0, 1, 2, 0]
+    assert max(steering("ReplicaSet")) == 1
+    assert max(steering("Job", load={"prometheus": "http://127.0.0.1:1", "cpu": "70%", "mode": "soft"})) == 1
+
+
+@given(st.lists(st.tuples(st.integers(1, 400), st.integers(1, 40)), min_size=1, max_size=150))
+def test_the_mix_stands_for_all_the_pods_however_many_kinds_there_are(sizes):
+    world = pools()
+    world.node("burst", *[shape(f"{cpu}0m", f"{memory**3}Mi") for cpu, memory in sizes])
+    mix = Planner().plan(world.scene(0)).advice.mix
+    assert len(mix) <= 32
+    # Pods within a quarter of each other's size are one kind.
+    cpu = sum(kind.weight * kind.requests.cpu for kind in mix)
+    assert cpu == pytest.approx(10 * sum(cpu for cpu, _ in sizes), rel=0.26)
+
+
+def test_small_pods_keep_their_share_of_a_mix_of_many_kinds():
+    world = pools()
+    large = [shape(4, f"{2**n}Mi", gpu=gpu) for n in range(20) for gpu in (0, 1)]
+    world.node("burst", *large, *[shape(1, f"{2**n}Mi", gpu=gpu) for n in range(20) for gpu in (0, 1)])
+    mix = Planner().plan(world.scene(0)).advice.mix
+    assert sum(kind.weight for kind in mix if kind.requests.cpu == 1000) == pytest.approx(40, rel=0.15)

@@ -167,3 +167,11 @@ def test_no_order_outlives_the_holds_being_turned_off():
     run.world.settings = {"features": {"hold_and_release": False}}
     run.wait()
     assert not run.plan.advice.floors
+
+
+def test_nodes_that_cannot_be_swapped_do_not_hide_those_that_can():
+    world = World().pool("l", L, max=50).pool("demand", S).pool("spot", SPOT)
+    for _ in range(20):
+        world.node("l", shape(15))
+    world.node("demand", shape(3))
+    assert Run(world).until_ordered() == {"spot": 1}
