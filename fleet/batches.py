@@ -13,6 +13,7 @@ from collections import Counter
 from dataclasses import replace
 
 from fleet import fit
+from fleet.bounds import Allowance
 from fleet.cluster import Pod, Shape
 from fleet.groups import Group
 from fleet.outlook import Outlook
@@ -26,27 +27,42 @@ MOST_SHAPES = 200
 LEAST_GAIN = 0.03
 """As a share of the node not bought. The rest of the batch waits one loop longer for it."""
 TRUST = 300.0
-"""A pod that has waited this long may be stuck on something that we cannot see, so it is bought for."""
+"""A node that is not Ready this long after its order may never be, so no purchase waits for it."""
 
 Batch = list[tuple[Shape, int]]
 
 
 def waiting(scene: Scene, advice: Advice) -> Batch:
     """The pods that the autoscaler would buy for, largest first, less those whose nodes are coming."""
-    return _uncovered(scene, advice, _unplaced(scene))
+    return _uncovered(scene, advice, _unplaced(scene), scene.coming)
 
 
-def capped(scene: Scene, advice: Advice) -> tuple[Advice, float]:
-    """The advice with the sizes that groups should stop at for now, and when to think again."""
-    if not (scene.config.features.mixed_purchases and (pods := _hopeful(scene))):
-        return advice, math.inf
-    trusted_until = min([pod.created + TRUST if _is_plain(pod.shape) else -math.inf for pod in pods])
-    sizes = {g.id: g.target for g in scene.groups.values() if g.elastic and scene.now < trusted_until}
-    if batch := _uncovered(scene, advice, pods):
-        caps = _mixed(scene, advice, batch)
-    else:
-        caps = sizes if scene.coming.total() > 1 else {}
-    return replace(advice, caps=caps, capped_at=sizes), trusted_until
+class Capper:
+    """Remembers recent orders. After a restart it knows of none, and holds no purchase back for them."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+        self._orders: list[tuple[float, Counter[str]]] = []
+
+    @property
+    def wake_at(self) -> float:
+        return self._orders[0][0] + TRUST if self._orders else math.inf
+
+    def cap(self, scene: Scene, advice: Advice) -> Advice:
+        """The advice with the sizes that groups should stop at for now."""
+        sizes = {group.id: group.target for group in scene.groups.values() if group.elastic}
+        if grown := +Counter({id_: size - self._sizes.get(id_, size) for id_, size in sizes.items()}):
+            self._orders.append((scene.now, grown))
+        self._sizes = sizes
+        self._orders = [order for order in self._orders if order[0] <= scene.now < order[0] + TRUST]
+        if not (scene.config.features.mixed_purchases and (pods := _hopeful(scene))):
+            return advice
+        plain = all(map(_is_plain, {pod.shape for pod in pods}))
+        due = scene.coming & sum([grown for _, grown in self._orders], Counter[str]())
+        if plain and due.total() > 1 and not _uncovered(scene, advice, pods, due):
+            return replace(advice, caps=sizes)
+        caps = _mixed(scene, advice, _uncovered(scene, advice, pods, scene.coming))
+        return replace(advice, caps=caps, capped_at=sizes if plain else {})
 
 
 def _unplaced(scene: Scene) -> list[Pod]:
@@ -68,27 +84,32 @@ def _is_plain(shape: Shape) -> bool:
     return not (shape.claims or shape.host_ports or shape.extended or shape.pod_terms or shape.spreads)
 
 
-def _uncovered(scene: Scene, advice: Advice, pods: list[Pod]) -> Batch:
+def _uncovered(scene: Scene, advice: Advice, pods: list[Pod], coming: Counter[str]) -> Batch:
     batch = list(Counter(pod.shape for pod in pods).items())
     batch.sort(key=lambda each: each[0].requests, reverse=True)
     for group in scene.groups.values() if len(batch) <= MOST_SHAPES else ():
-        for _ in range(min(scene.coming[group.id], MOST_NODES) if group.can_grow else 0):
-            _, batch = fill_one(batch, group, advice)
+        _, batch = fill(batch, group, advice, min(coming[group.id], MOST_NODES) if group.can_grow else 0)
     return batch
 
 
 def _mixed(scene: Scene, advice: Advice, batch: Batch) -> dict[str, int]:
     if sum(count for _, count in batch) < 2 or len(batch) > MOST_SHAPES:
         return {}
-    groups = [group for group in scene.groups.values() if group.can_grow]
-    lasts = {g.id: loads for g in groups if 1 < len(loads := _fill(batch, g, advice)[0]) <= MOST_NODES}
+    allowance = Allowance.of(scene)
+    spare = {group.id: allowance.room(group)[0] for group in scene.groups.values() if group.can_grow}
+    groups = [scene.groups[id_] for id_ in spare]
+    lasts = {
+        g.id: loads
+        for g in groups
+        if 1 < len(loads := fill(batch, g, advice, MOST_NODES + 1)[0]) <= MOST_NODES
+    }
     if not lasts:
         return {}
     outlook = Outlook(advice, list(scene.groups.values()))
 
     def net_cost(group: Group, load: Batch) -> float:
         assert group.machine
-        loads, rest = _fill(load, group, advice)
+        loads, rest = fill(load, group, advice, min(spare[group.id], MOST_NODES))
         if rest:
             return math.inf
         price, room, count = group.machine.price, advice.rooms[group.id].usable, len(loads)
@@ -111,18 +132,18 @@ def _mixed(scene: Scene, advice: Advice, batch: Batch) -> dict[str, int]:
     return result
 
 
-def _fill(batch: Batch, group: Group, advice: Advice) -> tuple[list[Batch], Batch]:
-    """The pods on each new node of a group, up to one node past the most, and the rest."""
+def fill(batch: Batch, group: Group, advice: Advice, most: int) -> tuple[list[Batch], Batch]:
+    """The pods on each of up to `most` new nodes of a group, and the rest."""
     loads = list[Batch]()
-    while batch and len(loads) <= MOST_NODES:
-        taken, batch = fill_one(batch, group, advice)
+    while batch and len(loads) < most:
+        taken, batch = _fill_one(batch, group, advice)
         if not taken:
             break
         loads.append(taken)
     return loads, batch
 
 
-def fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:
+def _fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:
     """The pods that one new node takes, largest first, and the rest."""
     assert group.machine
     free: Resources = advice.rooms[group.id].usable

@@ -25,7 +25,7 @@ class Payoff:
     def __init__(self, scene: Scene, advice: Advice, mix: Sequence[Kind], tempo: Tempo) -> None:
         self.life = min(LONGEST, tempo.life)
         """Hours that a saving is expected to last."""
-        self.leisure = tempo.leisure
+        self.tempo = tempo
         self._scene = scene
         self._rooms = advice.rooms
         self._mix = mix

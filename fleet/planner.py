@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from fleet import batches, marks, scale_in, schedules, steering, utilisation
+from fleet import marks, scale_in, schedules, steering, utilisation
+from fleet.batches import Capper
 from fleet.blockers import Blockers
 from fleet.census import Census
 from fleet.constraints import Taint
@@ -32,6 +33,7 @@ class Planner:
         self._surveyor = Surveyor()
         self._census = Census()
         self._metronome = Metronome()
+        self._capper = Capper()
         self._releaser = Releaser()
         self._replacer = Replacer()
         self._cost_rates = Rates()
@@ -58,9 +60,9 @@ class Planner:
         self._cost_rates = scale_in.steadied(self._cost_rates, rates, excess)
         advice = replace(advice, rates=rates)
 
-        steered = steering.taints(scene, mix, rates, heat.busy, self._replacer.resume(scene))
+        steered = steering.taints(scene, mix, rates, heat.busy | self._replacer.resume(scene))
         shapes = {*self._census.shapes, *(pod.shape for pod in scene.cluster.pending)}
-        payoff = Payoff(scene, advice, mix, self._metronome.read(scene, self._census.shapes, excess, rates))
+        payoff = Payoff(scene, advice, mix, self._metronome.read(scene, rates))
         review = Review(scene, Space(scene, heat, shapes, steered), blockers, advice, payoff)
         if features.hold_and_release:
             candidates = self._releaser.screen(review, heat.hot, blocked)
@@ -78,15 +80,15 @@ class Planner:
         released = [
             s.host.node.provider_id for s in scene.elastic if nodes[s.name].marks.state == marks.RELEASED
         ]
-        advice, until = batches.capped(scene, advice)
-        review.wake(until)
+        advice = self._capper.cap(scene, advice)
+        review.wake(min(self._capper.wake_at, self._metronome.wake_at))
         return Plan(
             nodes,
             scale_in.deletion_costs(scene, self._cost_rates, blocked),
             reserves,
             replace(advice, released=frozenset(released), floors=self._replacer.floors),
             (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),
-            min(review.wake_at, heat.wake_at, self._reserver.wake_at, self._metronome.wake_at),
+            min(review.wake_at, heat.wake_at, self._reserver.wake_at),
         )
 
 

@@ -12,8 +12,8 @@ from fleet import marks, quantity
 from fleet.blockers import Blocker
 from fleet.cluster import Pod
 from fleet.floor import Rates
-from fleet.review import LEAST_SAVING, Review, patience, pool_of
-from fleet.scene import Site
+from fleet.review import LEAST_SAVING, Review, patience, upset
+from fleet.scene import Site, pool_of
 from fleet.space import EFFORT, Move, Space, Trial
 
 BOOT_ALLOWANCE = 600.0
@@ -30,6 +30,8 @@ WORTH_WAITING = 120.0
 """An empty node is kept for pods that are due on it this soon. Buying it again would cost about as much."""
 LONGEST_REGRET = 1800.0
 """The longest that a node is kept because it is packed better than the room that its pods would take."""
+JOB_PAYBACK = 900.0
+"""Where Jobs may be interrupted, the saving has to make up for the work that they lose this soon."""
 _AWAITED = Blocker("receiving", "it is empty, but the pods of a dearer node are about to move onto it")
 _REFUSED = Blocker("refused", "the autoscaler would not drain it when released; its log says why")
 
@@ -148,9 +150,12 @@ class Releaser:
     def _wait(self, review: Review, site: Site, moves: Sequence[Move], saving: float) -> Blocker | None:
         """The timer that still runs for a node that could go."""
         now, since = review.scene.now, self._next.unneeded[site.name]
-        pace = pool_of(site).pace_at(review.payoff.leisure)
+        if (lost := review.lost_work(site)) > saving * JOB_PAYBACK / 3600:
+            return Blocker("job", f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
+        pool = pool_of(site)
+        pace = pool.pace_at(review.payoff.tempo.leisure(pool.name))
         cooled = site.host.node.created + pace.cooldown
-        cost = review.upset(site, pace) + _regret(review, site, moves, saving)
+        cost = upset(site, pace) + _regret(review, site, moves, saving)
         due = max(since + max(pace.idle_time, patience(cost, saving or math.inf)), cooled)
         if now < due:
             review.wake(due)
@@ -158,6 +163,7 @@ class Releaser:
             reason = (
                 f"{_outcome(moves)}; it goes once that has been so for {quantity.show_seconds(due - since)}"
             )
+            reason += ", since demand is changing fast" * (due < since + pool.pace.idle_time)
             return Blocker("cooldown" if due == cooled else "idle", reason)
         if not moves and (arrival := self._last.awaited.get(site.name, math.inf)) <= now + WORTH_WAITING:
             review.wake(max(arrival, now + 1))

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from fleet import ca_flags, marks, schedules, utilisation
 from fleet.blockers import Blocker, Blockers
-from fleet.config.pools import Pace, Pool
+from fleet.config.pools import Pace
 from fleet.payoff import Payoff
 from fleet.plan import Advice
 from fleet.resources import NOTHING, Resources
-from fleet.scene import Scene, Site
+from fleet.scene import Scene, Site, pool_of
 from fleet.space import Bin, Move, Space
 
 MOVE_COST = 0.0005
@@ -19,9 +19,9 @@ LEAST_SAVING = 0.03
 """No pod is moved to save less than this share of what its node costs."""
 
 
-def pool_of(site: Site) -> Pool:
-    assert site.pool, "an elastic node always has a pool"
-    return site.pool
+def upset(site: Site, pace: Pace) -> float:
+    """What moving a node's pods is taken to cost, in dollars."""
+    return MOVE_COST * site.host.demand.pods / pace.thrift
 
 
 def patience(cost: float, saving: float) -> float:
@@ -58,13 +58,11 @@ class Review:
                 requests = requests.plus(site.host.demand).plus(site.host.overhead)
                 self._totals[pool_of(site).name] = (requests, size.plus(site.host.node.allocatable))
 
-    def upset(self, site: Site, pace: Pace) -> float:
-        """What moving a node's pods is taken to cost, in dollars. A Job also loses all its work so far."""
-        cost = MOVE_COST * site.host.demand.pods / pace.thrift
-        for pod in site.host.evictees:
-            if pod.shape.job and pod.scheduled:
-                cost += self.rates.value(pod.shape.requests) * (self.scene.now - pod.scheduled) / 3600
-        return cost
+    def lost_work(self, site: Site) -> float:
+        """The dollars spent so far on a node's Jobs, except those that say they are safe to evict."""
+        jobs = [pod for pod in site.host.evictees if pod.shape.job and not pod.shape.safe_to_evict]
+        hours = [(self.scene.now - pod.scheduled) / 3600 if pod.scheduled else 0.0 for pod in jobs]
+        return sum([self.rates.value(pod.shape.requests) * ran for pod, ran in zip(jobs, hours, strict=True)])
 
     def wake(self, at: float) -> None:
         if at > self.scene.now:

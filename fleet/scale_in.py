@@ -18,7 +18,7 @@ from fleet.floor import Rates
 from fleet.resources import Resources
 from fleet.scene import Scene, Site
 
-GRADE_STEP = 1.04
+GRADE_STEP = 1.08
 RATE_DRIFT = 0.02
 _GRADES = 64
 _STEPS, _STEPS_A_DOUBLING = 4096, 200

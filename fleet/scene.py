@@ -26,6 +26,11 @@ class Site(NamedTuple):
     """It is being drained or its VM is being deleted."""
 
 
+def pool_of(site: Site) -> Pool:
+    assert site.pool, "an elastic node always has a pool"
+    return site.pool
+
+
 class Scene:
     def __init__(self, config: Config, groups: Sequence[Group], cluster: Cluster, now: float) -> None:
         self.config = config

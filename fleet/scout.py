@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from fleet import swaps
 from fleet.bounds import Allowance
-from fleet.review import Review, patience, pool_of
-from fleet.scene import Site
+from fleet.review import Review, patience
+from fleet.scene import Site, pool_of
 
 SEARCH_SOON, SEARCH_ANYWAY = 30.0, 600.0
 RISE = 0.15

@@ -5,7 +5,7 @@ elastic node is tainted until the fixed nodes are full. Then the taint is lifted
 too few leaves large pods to the emptiest node of all, and lifting too many sends small pods past the gaps
 that they would fill, so the number is chosen by where the cluster's own kinds of pod would land.
 
-A Job that lands badly cannot be moved later. So where Jobs overflow, the nodes are cut once more in the same
+A Job that lands badly cannot be moved later. So where many Jobs run, the nodes are cut once more in the same
 way, and the emptiest get a second taint.
 """
 
@@ -21,20 +21,19 @@ from fleet.scene import Scene
 
 OVERFLOWING = 0.1
 """Fixed nodes count as full once this share of the pods that they could run, by value, finds no room."""
-JOB_SHARE = 0.25
-"""The share of the overflow, by value, that Jobs must be for the second taint to be used."""
+JOB_SHARE = (0.15, 0.3)
+"""The share of the pods, by value, that are Jobs when the second taint goes out of use and comes into it."""
 
 _Homes = list[tuple[int, float]]
 """The rank, from 1, and the fullness of each node that has room for a kind of pod."""
 
 
 def taints(
-    scene: Scene, mix: Sequence[Kind], rates: Rates, busy: Collection[str], going: Collection[str]
+    scene: Scene, mix: Sequence[Kind], rates: Rates, avoid: Collection[str]
 ) -> dict[str, tuple[Taint, ...]]:
-    """Our steering taints for each elastic node."""
+    """Our steering taints for each elastic node. Those in `avoid` are busy or on their way out."""
     if not scene.config.features.fill_fixed_first:
         return {}
-    avoid = {*busy, *going}
     usable = [s for s in scene.sites.values() if s.host.usable and not s.leaving and s.name not in avoid]
     overflow = _overflow([site.host for site in usable if site.pool and not site.elastic], mix, rates)
     ranked = sorted((-_fullness(s.host), s.name, s.host.free) for s in usable if s.elastic and overflow)
@@ -46,13 +45,23 @@ def taints(
         ]
         homes.append((weight, fits))
     cuts = [_cut(homes, len(ranked))]
-    # A busy node has one taint for that, and must not come to look better than a cool one with two.
-    if not busy and sum(w for k, w in overflow.items() if k.shape.job) > JOB_SHARE * sum(overflow.values()):
+    if _runs_jobs(scene, mix, rates):
         sides = [(weight, [h for h in fits if h[0] <= cuts[0]] or fits) for weight, fits in homes]
-        if (second := _cut(sides, len(ranked), worthwhile=True)) and cuts[0]:
-            cuts.append(second)
+        cuts.append(_cut(sides, len(ranked), worthwhile=True) or cuts[0])
     tiers = {name: sum([n >= cut for cut in cuts]) for n, (_, name, _) in enumerate(ranked)}
     return {site.name: marks.STEERING[: tiers.get(site.name, len(cuts))] for site in scene.elastic}
+
+
+def _runs_jobs(scene: Scene, mix: Sequence[Kind], rates: Rates) -> bool:
+    """Whether to use the second taint. Most nodes change when this does, so it is slow to."""
+    # A busy node has one soft taint for that, and must not come to look better than a cool one with two.
+    if scene.config.load and scene.config.load.mode == "soft":
+        return False
+    worth = [(kind.shape.job, kind.weight * rates.value(kind.requests)) for kind in mix]
+    jobs, everything = sum([value for job, value in worth if job]), sum([value for _, value in worth])
+    if not JOB_SHARE[0] * everything < jobs <= JOB_SHARE[1] * everything:
+        return jobs > JOB_SHARE[1] * everything
+    return any(marks.LAST in site.host.node.taints for site in scene.elastic)
 
 
 def _overflow(fixed: Sequence[Host], mix: Sequence[Kind], rates: Rates) -> Mapping[Kind, float]:

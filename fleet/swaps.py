@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from fleet.bounds import Allowance
 from fleet.resources import Resources, total
-from fleet.review import LEAST_SAVING, Review, pool_of
-from fleet.scene import Site
+from fleet.review import LEAST_SAVING, Review, upset
+from fleet.scene import Site, pool_of
 from fleet.space import Bin, Move
 
 SHORTLIST = 7
@@ -130,7 +130,8 @@ def _promising(review: Review, sets: list[tuple[Site, ...]], groups: Sequence[st
         site.name: total([pod.shape.requests for pod in space.trial([site], thorough=True).stuck])
         for site in sites
     }
-    upsets = {site.name: review.upset(site, pool_of(site).pace) for site in sites}
+    # A swap is never hurried: the faster demand changes, the less time it has to pay.
+    upsets = {site.name: upset(site, pool_of(site).pace) + review.lost_work(site) for site in sites}
     for old in sets:
         price = sum([site.price for site in old])
         priority = max([pool_of(site).priority for site in old])

@@ -26,7 +26,6 @@ def purchases(scene: Scene, advice: Advice) -> list[str]:
     waiting = batches.waiting(scene, advice)
     batch = _first_of(waiting)
     unseen = _size(waiting) - _size(batch)
-    advice = replace(advice, capped_at={})  # No new plan comes between these purchases.
     groups, lines = dict(scene.groups), list[str]()
     while batch and len(lines) < MOST_PURCHASES:
         listed = list(groups.values())
@@ -45,6 +44,7 @@ def purchases(scene: Scene, advice: Advice) -> list[str]:
             f"{dollars(offer.count * group.machine.price)}/h, for {counted(len(offer.pods), 'pending pod')}"
         )
         groups[chosen] = replace(group, target=group.target + offer.count)
+        advice = replace(advice, caps={}, capped_at={})  # They were for the whole batch.
     if more := unseen + _size(batch):
         lines.append(f"go on to {counted(more, 'more pending pod')}")
     return lines
@@ -64,13 +64,8 @@ def _first_of(waiting: Batch) -> Batch:
 
 def _pack(batch: Batch, group: Group, most: int, advice: Advice) -> tuple[Offer, Batch]:
     """Up to `most` new nodes of a group, and the pods that they leave out."""
-    nodes, placed = 0, Counter[Shape]()
-    while nodes < most:
-        taken, batch = batches.fill_one(batch, group, advice)
-        if not taken:
-            break
-        nodes += 1
-        placed.update(dict(taken))
+    loads, batch = batches.fill(batch, group, advice, most)
+    placed = sum([Counter(dict(load)) for load in loads], Counter[Shape]())
     # Offers are compared pod by pod, so the nth pod of a shape has the same name in each.
     pods = {f"{id(shape)}/{n}": shape.requests for shape, count in placed.items() for n in range(count)}
-    return Offer(group.id, nodes, pods), batch
+    return Offer(group.id, len(loads), pods), batch

@@ -84,7 +84,6 @@ class Pool(Section):
             return pace
         return pace._replace(
             idle_time=pace.idle_time * (leisure if self.idle_time is None else 1),
-            cooldown=pace.cooldown * (leisure if self.cooldown is None else 1),
             thrift=pace.thrift / (max(leisure, 0.01) if self.thrift is None else 1),
         )
 

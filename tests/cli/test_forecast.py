@@ -25,6 +25,13 @@ def test_a_batch_is_bought_as_a_mix():
     ]
 
 
+def test_a_cap_on_the_first_purchase_leaves_no_pod_pending():
+    assert bought(*[shape("2500m")] * 14, small=1)[-1].startswith("buy")
+    assert bought(*[shape("2500m")] * 13, small=0) == [
+        f"buy 3 x m-16-64 in {LARGE} at $1.680/h, for 13 pending pods"
+    ]
+
+
 def test_pods_past_each_max_or_too_large_stay_pending():
     assert bought(*[shape(3)] * 3, shape(99), small=2, large=0) == [
         f"buy 2 x m-4-16 in {SMALL} at $0.280/h, for 2 pending pods",

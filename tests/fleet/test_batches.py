@@ -13,8 +13,8 @@ def batch(count, **settings):
     return world
 
 
-def largest_order(world, now=0):
-    advice = Planner().plan(world.scene(now)).advice
+def largest_order(world, now=0, planner=None):
+    advice = (planner or Planner()).plan(world.scene(now)).advice
     group = world.group_id("l")
     return bounds(world.config, world.group_list(), advice, now)[group].max - world.groups["l"].get(
         "target", 0
@@ -40,16 +40,25 @@ def test_the_last_node_may_give_way_to_several_small_ones():
     assert largest_order(batch(14)) == 2
 
 
-def ordered(*others, nodes=3):
-    world = batch(18)
-    world.groups["l"]["target"] = nodes
+def test_a_smaller_pool_that_is_at_its_max_is_no_reason_for_a_cap():
+    world = batch(13)
+    world.pools["s"]["max"] = 0
+    assert largest_order(world) == 10
+
+
+def order_after_three(*others, seconds=1):
+    """Three nodes, which would hold the batch, were ordered that long ago."""
+    world, planner = batch(18), Planner()
     world.cluster_fields["pending"] += others
-    return world
+    planner.plan(world.scene(0))
+    world.groups["l"]["target"] = 3
+    planner.plan(world.scene(0))
+    return largest_order(world, seconds, planner)
 
 
 def test_nothing_more_is_bought_for_pods_that_the_ordered_nodes_will_hold():
-    assert largest_order(ordered()) == 0
-    assert largest_order(ordered(pod(shape(9), unschedulable=True))) > 0
+    assert order_after_three() == 0
+    assert order_after_three(pod(shape(9), unschedulable=True)) > 0
 
 
 @pytest.mark.parametrize(
@@ -63,18 +72,19 @@ def test_nothing_more_is_bought_for_pods_that_the_ordered_nodes_will_hold():
     ],
 )
 def test_the_autoscaler_is_left_to_judge_pods_that_need_more_than_room(fields):
-    assert largest_order(ordered(pod(shape("10m", **fields), unschedulable=True))) == 7
+    assert order_after_three(pod(shape("10m", **fields), unschedulable=True)) == 7
 
 
-def test_a_pod_that_waits_too_long_is_bought_for_after_all():
-    world = ordered()
-    assert Planner().plan(world.scene(200)).wake_at == 300
-    assert (largest_order(world, 299), largest_order(world, 300)) == (0, 7)
+def test_no_purchase_waits_for_nodes_that_are_long_overdue_or_of_unknown_age():
+    assert (order_after_three(seconds=299), order_after_three(seconds=300)) == (0, 7)
+    world = batch(18)
+    world.groups["l"]["target"] = 3
+    assert largest_order(world) == 7
 
 
 def test_a_pod_that_no_machine_will_ever_take_does_not_lift_the_caps():
-    assert largest_order(ordered(pod(shape(99), unschedulable=True, created=-300))) == 0
-    assert largest_order(ordered(pod(shape(99), unschedulable=True, created=-10))) == 7
+    assert order_after_three(pod(shape(99), unschedulable=True, created=-300)) == 0
+    assert order_after_three(pod(shape(99), unschedulable=True, created=-10)) == 7
 
 
 def test_after_a_purchase_the_rest_of_a_batch_waits_for_a_new_plan_but_not_for_a_dead_planner():

@@ -1,5 +1,6 @@
 """Where new pods are steered, and which pods a scale-in takes."""
 
+import random
 from collections import Counter
 
 import msgspec
@@ -8,11 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet import marks
-from fleet.cluster import Host, Usage
+from fleet.cluster import Host
 from fleet.constraints import ZONE_LABEL, Spread, Taint, selector
 from fleet.planner import Planner
-from tests.builders import TINY, L, S, World, machine, pod, shape
-from tests.fleet.run import START
+from tests.builders import L, S, World, machine, pod, shape
 
 WEB = shape("900m")
 SPREAD = shape("100m", spreads=(Spread(selector({"app": "web"}), ZONE_LABEL, 1, required=False),))
@@ -134,14 +134,12 @@ def steering(kind, **settings):
     small, large = shape(1, kind=kind), shape(7, kind=kind)
     for name, shapes in {"full": (large, large), "half": (large, small), "emptiest": (small,)}.items():
         world.node("l", *shapes, name=name)
-    world.pool("base", TINY, kind="fixed")
-    world.cluster_fields["usage"] = {world.node("base"): Usage(0.9, 0.1, START)}
-    verdicts = Planner().plan(world.scene(START)).nodes.values()
+    verdicts = Planner().plan(world.scene(0)).nodes.values()
     return [sum(taint in marks.STEERING for taint in verdict.marks.taints) for verdict in verdicts]
 
 
-def test_only_jobs_bring_a_second_taint_and_not_beside_a_busy_node():
-    assert steering("Job") == [0, 1, 2, 0]
+def test_only_jobs_bring_a_second_taint_and_not_where_load_is_a_soft_taint():
+    assert steering("Job") == [0, 1, 2]
     assert max(steering("ReplicaSet")) == 1
     assert max(steering("Job", load={"prometheus": "http://127.0.0.1:1", "cpu": "70%", "mode": "soft"})) == 1
 
@@ -163,3 +161,21 @@ def test_small_pods_keep_their_share_of_a_mix_of_many_kinds():
     world.node("burst", *large, *[shape(1, f"{2**n}Mi", gpu=gpu) for n in range(20) for gpu in (0, 1)])
     mix = Planner().plan(world.scene(0)).advice.mix
     assert sum(kind.weight for kind in mix if kind.requests.cpu == 1000) == pytest.approx(40, rel=0.15)
+
+
+def test_jobs_that_start_and_end_retaint_few_nodes():
+    rng, world, planner = random.Random(2), pools().pool("l", L, max=500), Planner()
+    jobs = [shape(f"{cpu}m", f"{3 * cpu}Mi", kind="Job") for cpu in (250, 400, 500, 800)]
+    names = [world.node("l", *rng.choices(jobs, k=rng.randint(15, 26))) for _ in range(100)]
+    last, writes = {}, 0
+    for now in range(200):
+        taints = {name: v.marks.taints for name, v in planner.plan(world.scene(now)).nodes.items()}
+        writes += sum(last.get(name, taints[name]) != taints[name] for name in names)
+        last, job = taints, rng.choice(jobs)
+        if now % 2:
+            roomy = [name for name in names if world.hosts[name].free.holds(job.requests)]
+            add_pod(world, min(roomy, key=lambda n: (len(taints[n]), -world.hosts[n].free.cpu)), job)
+        else:
+            host = world.hosts[rng.choice(names)]
+            world.hosts[host.node.name] = Host(host.node, host.pods[1:])
+    assert 0 < writes < 400

@@ -331,14 +331,16 @@ def test_a_drain_takes_no_release_back_while_other_nodes_have_room():
     assert run.wait()[going] == "consolidated"
 
 
-@pytest.mark.parametrize(("age", "moves"), [(60, True), (86_400, False)])
-def test_a_job_that_may_be_interrupted_is_moved_only_if_little_work_is_lost(age, moves):
+@pytest.mark.parametrize(
+    ("age", "safe", "code"), [(60, "", "consolidated"), (86_400, "", "job"), (86_400, "true", "consolidated")]
+)
+def test_a_job_that_may_be_interrupted_is_moved_only_if_little_work_is_lost(age, safe, code):
     world = World(features={"interrupt_jobs": True}).pool("base", S, kind="fixed").pool("s", S)
     run = Run(world)
     world.node("base")
     name = world.node("s")
     run.now += age
-    job = pod(shape(2, kind="Job"), node=name, scheduled=run.now - age)
+    job = pod(shape(2, kind="Job", safe_to_evict=safe), node=name, scheduled=run.now - age)
     world.hosts[name] = Host(world.hosts[name].node, (job,))
     run.wait(0)
-    assert (run.wait(600)[name] == "consolidated") is moves
+    assert run.wait(60)[name] == code

@@ -50,6 +50,20 @@ def test_jobs_that_come_and_go_leave_the_idle_time_alone():
     assert seconds_until_released(restless(shape(1, kind="Job")), "spare") == pytest.approx(60)
 
 
+def test_a_quiet_pool_keeps_its_idle_time_beside_a_restless_one():
+    run = restless()
+    run.world.pool("quiet", S).node("quiet", name="other")
+    assert seconds_until_released(run, "other") == pytest.approx(60)
+
+
+@pytest.mark.parametrize(("pool", "times"), [("base", 24), ("l", 4)])
+def test_change_on_fixed_nodes_or_a_few_resizes_leave_the_idle_time_alone(pool, times):
+    run = Run(World().pool("base", L, kind="fixed").pool("l", L))
+    swing(run, pool, WEB, 1, 15, times)
+    run.world.node("l", name="spare")
+    assert seconds_until_released(run, "spare") == pytest.approx(60)
+
+
 def test_the_idle_time_returns_once_demand_settles():
     run = restless()
     del run.world.hosts["spare"]
@@ -60,13 +74,12 @@ def test_the_idle_time_returns_once_demand_settles():
 
 
 @given(st.floats(0, 1e9) | st.just(math.inf))
-def test_haste_never_lengthens_a_wait_or_widens_the_disruption_budget(life):
+def test_haste_never_lengthens_a_wait_or_touches_the_cooldown_and_disruption_budget(life):
     pool = Pool.model_validate({"name": "a", "kind": "elastic", "max": 1, "migs": ["us-central1-a/a"]})
-    usual, pace = pool.pace, pool.pace_at(Tempo(1.0, life).leisure)
+    usual, pace = pool.pace, pool.pace_at(Tempo(1.0, life, frozenset("a")).leisure("a"))
     assert 0 <= pace.idle_time <= usual.idle_time
-    assert 0 <= pace.cooldown <= usual.cooldown
     assert usual.thrift <= pace.thrift <= 100 * usual.thrift
-    assert pace.disruption_budget == usual.disruption_budget
+    assert (pace.cooldown, pace.disruption_budget) == (usual.cooldown, usual.disruption_budget)
 
 
 def memory_node_beside_room(changing, home):
