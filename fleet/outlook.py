@@ -17,13 +17,13 @@ from fleet.plan import Advice, Kind
 from fleet.resources import Resources, total
 from fleet.scene import Scene
 
-FOLLOWING = 2.0
+FOLLOWING = 3.0
 """The pods expected soon enough to use spare room, as a multiple of those that the cluster runs."""
 FOLLOWING_PINNED = 0.03
 """The same where pods cannot be moved, so that a node that proves too large can never be swapped."""
 STRANDING = 0.1
 """The share of a node expected to sit idle when its pods cannot be moved and end at different times."""
-CHOICE = 0.03
+CHOICE = 0.04
 """What later pods gain by having a machine chosen to suit them, as they do when they find no room."""
 MISFITS = 12
 """A node counts as full once this many pods in a row do not fit."""

@@ -14,7 +14,7 @@ from fleet.scene import Scene, Site
 from fleet.space import Bin, Move
 from fleet.tempo import Tempo
 
-LONGEST = 4.0
+LONGEST = 3.0
 """Hours beyond which no saving is counted on."""
 
 _Usual = tuple[float, ...]
