@@ -40,9 +40,9 @@ class Features(Section):
     look_ahead: bool = True
     """Value a new node's spare room by the pods that the cluster runs."""
     mixed_purchases: bool = True
-    """Buy the last node of a batch from a smaller pool."""
+    """Buy for a batch once, and its last node from a smaller pool."""
     interrupt_jobs: bool = False
-    """Allow a running Job to be evicted to save money."""
+    """Allow a running Job to be evicted to save money, if it would lose little work."""
 
 
 class Config(Section):

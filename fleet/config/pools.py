@@ -50,7 +50,7 @@ class Pool(Section):
     workload_class: Literal["online", "batch", "scheduled", "dense"] | None = Field(None, alias="class")
     """Picks defaults for idle time, cooldown, disruption budget, and speed against cost."""
     idle_time: Duration | None = None
-    """How long a node must be unneeded before it is released."""
+    """How long a node must be unneeded before it is released. Unstated, less where demand swings fast."""
     cooldown: Duration | None = None
     """How long a new node is kept in any case."""
     disruption_budget: CountOrShare | None = None
