@@ -1,6 +1,6 @@
 """The waste that no autoscaler could avoid on a trace, because a pod cannot be split between nodes.
 
-    python -m benchmarks.bound FOLDER [--half first] [--trace alibaba] [--moments 1000]
+    python -m benchmarks.bound FOLDER [--half first] [--trace alibaba] [--moments 400]
 
 At evenly spaced moments it solves the cutting-stock programme for the pods that the trace then runs: the
 cheapest blend of node loads that covers them all. That grants what no real policy has: pods that move
@@ -128,7 +128,7 @@ def unavoidable(simulation: Simulation, moments: int) -> float:
 @click.option("--half", type=click.Choice(["first", "second"]), default="second", show_default=True)
 @click.option("--trace", "names", type=click.Choice(list(traces.SOURCES)), multiple=True)
 @click.option("--seed", default=0, help="Invent other Deployments for the demand curves.")
-@click.option("--moments", type=click.IntRange(1), default=1000, show_default=True)
+@click.option("--moments", type=click.IntRange(1), default=400, show_default=True)
 def main(folder: Path, half: str, names: Sequence[str], seed: int, moments: int) -> None:
     for name in names or traces.SOURCES:
         simulation = Simulation(traces.load(folder, name, half, seed), traces.pools(name))

@@ -31,3 +31,8 @@ def emulator(cloud):
     """`cloud`, served over HTTP at `emulator.url`."""
     with Emulator(cloud) as served:
         yield served
+
+
+def pytest_collection_modifyitems(items):
+    """The test that waits out a stockout's ban sets the length of a parallel run, so it starts first."""
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))

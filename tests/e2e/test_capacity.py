@@ -88,7 +88,7 @@ def test_c21_a_share_of_nothing_lets_the_pool_reach_zero(world):
 
 
 def test_c21_scheduled_nodes_are_ready_on_time_survive_idleness_and_a_restart_and_then_go(world):
-    opens = (time.time() + 100) // 60 * 60
+    opens = (time.time() + 160) // 60 * 60  # A start beside a dozen other tests can take a minute.
     closes = opens + 40
     local = datetime.fromtimestamp(opens, ZoneInfo("Asia/Kolkata"))
     window = {"cron": f"{local.minute} {local.hour} * * *", "timezone": "Asia/Kolkata", "lead": "30s"}

@@ -1,5 +1,7 @@
 """Nodes are swapped for cheaper ones: bought first, released after, and only when it pays."""
 
+import pytest
+
 from fleet import marks
 from tests.e2e.scenes import pods_on, states
 from tests.harness import L, M, S
@@ -44,6 +46,7 @@ def test_c22_a_full_node_is_not_swapped_to_save_two_percent(world):
     assert (world.cloud.writes, world.evictions()) == ([], [])
 
 
+@pytest.mark.longest
 def test_c16_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
     world.elastic("standard", S, size=2)
     world.elastic("spot", S.but(spot=True))
