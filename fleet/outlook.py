@@ -59,6 +59,7 @@ class Outlook:
         mix = advice.mix
         self._stranding = STRANDING * advice.pinned
         self._rates = advice.rates
+        self._choice = 0.0 if advice.reserving else CHOICE
         self._following = FOLLOWING + (FOLLOWING_PINNED - FOLLOWING) * advice.pinned
         self._kinds: dict[str, tuple[Kind, ...]] = {}
         self._markups: list[tuple[float, frozenset[Kind]]] = []
@@ -80,7 +81,7 @@ class Outlook:
             expected = self._following * sum(self._rates.value(kind.requests) * kind.weight for kind in kinds)
             # Those pods would otherwise go to the best machine for them, which is never quite full either.
             markup = min(markup for markup, takes in self._markups if takes.issuperset(kinds))
-            gain = (1 - CHOICE) * min(markup * expected * -math.expm1(-value / expected), price)
+            gain = (1 - self._choice) * min(markup * expected * -math.expm1(-value / expected), price)
         return gain - price * count * self._idle((used.pods + joining) / count)
 
     def _idle(self, pods_per_node: float) -> float:

@@ -98,6 +98,8 @@ class Advice:
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""
+    reserving: bool = False
+    """Headroom is kept, so nodes are bought before the pods that will use them are known."""
     pinned: float = 0.0
     """The share of the pending pods that will never be moved once they run."""
 

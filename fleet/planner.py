@@ -53,6 +53,7 @@ class Planner:
             rooms=rooms,
             minimums=utilisation.minimums(scene),
             mix=mix if features.look_ahead else (),
+            reserving=bool(scene.config.headroom),
             pinned=blockers.share(scene.cluster.pending),
         )
         excess = overflow(scene)

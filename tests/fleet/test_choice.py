@@ -34,6 +34,18 @@ def test_room_counts_when_the_cluster_runs_pods_that_would_use_it():
     assert chosen(world, Planner().plan(world.scene(0)).advice, **offers) != "s"
 
 
+def test_room_counts_for_more_where_headroom_buys_before_the_pods_are_known():
+    def credit(**settings):
+        world = World(**settings).pool("l", L)
+        for _ in range(9):
+            world.node("l", *[shape("2500m")] * 6)
+        offer = Offer(world.group_id("l"), 1, {"a": requests("2500m")})
+        advice = Planner().plan(world.scene(0)).advice
+        return choose([offer], world.config, world.group_list(), advice).scores[0].credit
+
+    assert 0 < credit() < credit(headroom=[{"name": "spare", "cpu": 1, "pods": 1}]) < L.price
+
+
 def test_pods_left_out_are_paid_for():
     small, large = {"small": requests("3800m")}, {"large": requests(10)}
     assert chosen(sizes(), s=(1, small), l=(1, small | large)) == "l"
