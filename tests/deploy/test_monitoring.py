@@ -75,6 +75,9 @@ def test_every_query_finds_what_spillway_serves(cluster):
     def until(condition, what):
         cluster.until(lambda: autoscaler.loop() and condition(), what=what)
 
+    # The first call is a takeover, and a VM that appears in the same instant may be another replica's.
+    autoscaler.replicas = 1
+    cluster.stays(autoscaler.loop, 3)
     # A rate needs a sample from before the event, so each thing happens twice.
     for nodes in (1, 2):
         autoscaler.replicas = 1 + nodes
