@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import grpc
@@ -77,7 +78,8 @@ def test_every_query_finds_what_spillway_serves(cluster):
 
     # The first call is a takeover, and a VM that appears in the same instant may be another replica's.
     autoscaler.replicas = 1
-    cluster.stays(autoscaler.loop, 3)
+    settled = time.monotonic() + 3
+    until(lambda: time.monotonic() > settled, "the takeover")
     # A rate needs a sample from before the event, so each thing happens twice.
     for nodes in (1, 2):
         autoscaler.replicas = 1 + nodes

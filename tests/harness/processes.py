@@ -1,5 +1,6 @@
 """Child processes with logs, and waiting."""
 
+import itertools
 import os
 import random
 import shutil
@@ -12,7 +13,10 @@ import requests
 
 # Without this, a test run that is killed would leave a control plane behind.
 _DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
-_ports = random.SystemRandom()
+# A port is chosen well before it is bound, so each worker has its own and takes them in turn.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OURS = range(12000 + _WORKER, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+_ports = itertools.cycle(random.SystemRandom().sample(_OURS, len(_OURS)))
 
 
 class Process:
@@ -86,7 +90,7 @@ class Process:
 def free_port():
     """From below the kernel's own range, where no outgoing connection can take it before its server does."""
     while True:
-        port = _ports.randrange(12000, 32000)
+        port = next(_ports)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
