@@ -129,9 +129,12 @@ def unavoidable(simulation: Simulation, moments: int) -> float:
 @click.option("--trace", "names", type=click.Choice(list(traces.SOURCES)), multiple=True)
 @click.option("--seed", default=0, help="Invent other Deployments for the demand curves.")
 @click.option("--moments", type=click.IntRange(1), default=400, show_default=True)
-def main(folder: Path, half: str, names: Sequence[str], seed: int, moments: int) -> None:
+@click.option("--set", "overrides", multiple=True, metavar="KEY=YAML", help="As in benchmarks/traces.py.")
+def main(
+    folder: Path, half: str, names: Sequence[str], seed: int, moments: int, overrides: Sequence[str]
+) -> None:
     for name in names or traces.SOURCES:
-        simulation = Simulation(traces.load(folder, name, half, seed), traces.pools(name))
+        simulation = Simulation(traces.load(folder, name, half, seed), traces.pools(name, overrides))
         click.echo(
             f"{name}, {half} half: ${unavoidable(simulation, moments):,.2f} of waste cannot be avoided"
         )
