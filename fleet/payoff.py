@@ -29,12 +29,11 @@ class Payoff:
         self._scene = scene
         self._rooms = advice.rooms
         self._mix = mix
-        self._speed = tempo.speed
         self._usual: dict[frozenset[int], tuple[_Usual, float]] = {}
 
     def worth(self, group: str, free: Resources) -> float:
         """Dollars an hour that some room on an elastic group's nodes would save, once pods came to it."""
-        if not (self._speed and (kinds := self._takes.get(group))):
+        if not (self.tempo.speed and (kinds := self._takes.get(group))):
             return 0.0
         if kinds not in self._usual:
             self._usual[kinds] = self._average(kinds)
@@ -52,7 +51,7 @@ class Payoff:
 
     def in_use(self, room: float) -> float:
         """The hours for which room of this worth would be filled, after demand had grown into it."""
-        return max(0.0, self.life - abs(room) / self._speed) if self._speed else 0.0
+        return max(0.0, self.life - abs(room) / self.tempo.speed) if self.tempo.speed else 0.0
 
     @cached_property
     def _takes(self) -> dict[str, frozenset[int]]:

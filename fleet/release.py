@@ -206,8 +206,10 @@ def _is_spot(site: Site) -> bool:
 
 def _regret(review: Review, site: Site, moves: Sequence[Move], saving: float) -> float:
     """The dollars lost later by a move whose pods take up room that is worth more than their node."""
+    if not moves:
+        return 0.0
     freed = review.payoff.freed([site], moves)
-    lost = max(0.0, -freed - saving) * review.payoff.in_use(freed) if moves else 0.0
+    lost = max(0.0, -freed - saving) * review.payoff.in_use(freed)
     return min(lost, saving * LONGEST_REGRET / 3600)
 
 

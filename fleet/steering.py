@@ -35,7 +35,8 @@ def taints(
     if not scene.config.features.fill_fixed_first:
         return {}
     usable = [s for s in scene.sites.values() if s.host.usable and not s.leaving and s.name not in avoid]
-    overflow = _overflow([site.host for site in usable if site.pool and not site.elastic], mix, rates)
+    worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
+    overflow = _overflow([site.host for site in usable if site.pool and not site.elastic], worth)
     ranked = sorted((-_fullness(s.host), s.name, s.host.free) for s in usable if s.elastic and overflow)
     homes = []
     for kind, weight in overflow.items():
@@ -45,32 +46,30 @@ def taints(
         ]
         homes.append((weight, fits))
     cuts = [_cut(homes, len(ranked))]
-    if _runs_jobs(scene, mix, rates):
+    if _runs_jobs(scene, worth):
         sides = [(weight, [h for h in fits if h[0] <= cuts[0]] or fits) for weight, fits in homes]
         cuts.append(_cut(sides, len(ranked), worthwhile=True) or cuts[0])
     tiers = {name: sum([n >= cut for cut in cuts]) for n, (_, name, _) in enumerate(ranked)}
     return {site.name: marks.STEERING[: tiers.get(site.name, len(cuts))] for site in scene.elastic}
 
 
-def _runs_jobs(scene: Scene, mix: Sequence[Kind], rates: Rates) -> bool:
+def _runs_jobs(scene: Scene, worth: Mapping[Kind, float]) -> bool:
     """Whether to use the second taint. Most nodes change when this does, so it is slow to."""
     # A busy node has one soft taint for that, and must not come to look better than a cool one with two.
     if scene.config.load and scene.config.load.mode == "soft":
         return False
-    worth = [(kind.shape.job, kind.weight * rates.value(kind.requests)) for kind in mix]
-    jobs, everything = sum([value for job, value in worth if job]), sum([value for _, value in worth])
+    jobs, everything = sum(worth[kind] for kind in worth if kind.shape.job), sum(worth.values())
     if not JOB_SHARE[0] * everything < jobs <= JOB_SHARE[1] * everything:
         return jobs > JOB_SHARE[1] * everything
     return any(marks.LAST in site.host.node.taints for site in scene.elastic)
 
 
-def _overflow(fixed: Sequence[Host], mix: Sequence[Kind], rates: Rates) -> Mapping[Kind, float]:
+def _overflow(fixed: Sequence[Host], worth: Mapping[Kind, float]) -> Mapping[Kind, float]:
     """The worth of each kind that no fixed node has room for, or nothing while they are not yet full."""
-    worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
-    overflow = {kind: worth[kind] for kind in mix if worth[kind] and not _has_room(fixed, kind)}
+    overflow = {kind: worth[kind] for kind in worth if worth[kind] and not _has_room(fixed, kind)}
     # Pods that no fixed node would take even if it were empty say nothing about how full they are.
     crowded_out = sum(worth[kind] for kind in overflow if any(fit.takes(h.node, kind.shape) for h in fixed))
-    housed = sum(worth[kind] for kind in mix if kind not in overflow)
+    housed = sum(worth[kind] for kind in worth if kind not in overflow)
     return overflow if crowded_out >= OVERFLOWING * (crowded_out + housed) else {}
 
 

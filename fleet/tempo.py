@@ -42,13 +42,16 @@ class Metronome:
     """After a restart it knows of no change, which only makes releases slower."""
 
     def __init__(self) -> None:
-        self.wake_at = -math.inf
         self._at = math.inf
         self._replicas: dict[str, Resources] = {}
         self._changed: dict[str, float] = {}
         """When each pool's replicas last changed."""
         self._size = self._unrest = 0.0
         self._tempo = Tempo()
+
+    @property
+    def wake_at(self) -> float:
+        return self._at + EVERY
 
     def read(self, scene: Scene, rates: Rates) -> Tempo:
         now = scene.now
@@ -69,7 +72,7 @@ class Metronome:
             self._changed |= {pool: now for pool, _ in before.items() ^ after.items()}
             restless = frozenset(self._changed if self._unrest > RESTLESS else ())
             self._tempo = Tempo(speed, 2 * self._size / speed if speed else math.inf, restless)
-        self._at, self.wake_at, self._replicas = now, now + EVERY, after
+        self._at, self._replicas = now, after
         return self._tempo
 
 
