@@ -77,6 +77,10 @@ class View:
     def pod(self, uid: str) -> Pod | None:
         return self._pods.objects.get(uid)
 
+    def residents(self, node: str) -> tuple[str, ...]:
+        """The UIDs of a node's pods. It takes no lock, so that no gRPC call waits for a snapshot."""
+        return tuple(self._pods_on.get(node, ()))
+
     def snapshot(self) -> Cluster:
         """The very same object for as long as nothing changes."""
         with self._building:

@@ -7,7 +7,7 @@ bans all have to reach it through these two numbers.
 import heapq
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fleet import marks, schedules
@@ -81,14 +81,21 @@ def is_fresh(advice: Advice, now: float) -> bool:
 
 
 def must_keep(
-    config: Config, advice: Advice, provider_id: str, annotations: Mapping[str, str], now: float
+    config: Config,
+    advice: Advice,
+    provider_id: str,
+    annotations: Mapping[str, str],
+    residents: Iterable[str],
+    now: float,
 ) -> bool:
     """Whether the autoscaler has to be kept from removing a node, whatever holds are on it so far.
 
-    The mark alone is not enough: it may be an earlier process's, or one that we have yet to take back.
+    The mark alone is not enough: it may be an earlier process's, or one that we have yet to take back. Nor
+    is the last plan, if a pod has landed since. `residents` are the UIDs of the pods on the node right now.
     """
     released = provider_id in advice.released and annotations.get(marks.STATE) == marks.RELEASED
-    return config.features.hold_and_release and not (released and is_fresh(advice, now))
+    stands = released and is_fresh(advice, now) and advice.vetted.issuperset(residents)
+    return config.features.hold_and_release and not stands
 
 
 def refusal(

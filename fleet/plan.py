@@ -84,6 +84,8 @@ class Advice:
     """The pool of each registered node that has one, by provider id (by name if it has none)."""
     released: frozenset[str] = frozenset()
     """Provider ids of the nodes that may go."""
+    vetted: frozenset[str] = frozenset()
+    """UIDs of the pods that were on those nodes when that was decided."""
     others: tuple[int, Resources] | None = None
     """The number and capacity of the nodes that no group's machine describes, for cluster-wide limits."""
     rooms: Mapping[str, Room] = field(default_factory=dict)

@@ -78,16 +78,16 @@ class Planner:
             s.name: _verdict(s, review, heat, steered.get(s.name, ()), swapping.get(s.name, ()))
             for s in sites
         }
-        released = [
-            s.host.node.provider_id for s in scene.elastic if nodes[s.name].marks.state == marks.RELEASED
-        ]
+        going = [site.host for site in scene.elastic if nodes[site.name].marks.state == marks.RELEASED]
+        released = frozenset([host.node.provider_id for host in going])
+        vetted = frozenset([pod.uid for host in going for pod in host.pods])
         advice = self._capper.cap(scene, advice)
         review.wake(min(self._capper.wake_at, self._metronome.wake_at))
         return Plan(
             nodes,
             scale_in.deletion_costs(scene, self._cost_rates, blocked),
             reserves,
-            replace(advice, released=frozenset(released), floors=self._replacer.floors),
+            replace(advice, released=released, vetted=vetted, floors=self._replacer.floors),
             (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),
             min(review.wake_at, heat.wake_at, self._reserver.wake_at),
         )

@@ -8,7 +8,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fleet import bounds
@@ -50,6 +50,8 @@ class Provider:
         """`watching` says that a cluster is configured. The callbacks run under a lock, and must be quick."""
         self.watching, self.dry_run, self.clock = watching, dry_run, clock
         self.advice = Advice()
+        self.residents: Callable[[str], Iterable[str]] = lambda _: ()
+        """The UIDs of the pods on a node, straight from the cluster watch."""
         self.view = View()
         self.last_refresh = -math.inf
         self.ready = False

@@ -110,7 +110,12 @@ class Service:
         elif self._unregistered:
             self._unregistered.discard(key)
         keep = provider.watching and bounds.must_keep(
-            provider.config, provider.advice, key, annotations, provider.clock()
+            provider.config,
+            provider.advice,
+            key,
+            annotations,
+            provider.residents(node.name),
+            provider.clock(),
         )
         return self._membership(view, group_id, keep)
 

@@ -62,6 +62,7 @@ class Steering:
             self._usage,
             lambda: [*other_notices(), *self.meter.notices],
         )
+        provider.residents = self.controllers.view.residents
         self.extender = Extender(
             self._extender_view, observe=metrics.extender, find=self.controllers.view.pod
         )

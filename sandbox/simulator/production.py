@@ -74,8 +74,11 @@ class Installation:
         return self._sizes
 
     def keeps(self, node: SimNode) -> bool:
-        annotations = self.view.host(node).node.annotations
-        return bounds.must_keep(self.config, self._fresh_advice(), node.name, annotations, self.world.now)
+        host, advice = self.view.host(node), self._fresh_advice()
+        residents = (pod.uid for pod in host.pods)
+        return bounds.must_keep(
+            self.config, advice, node.name, host.node.annotations, residents, self.world.now
+        )
 
     def choose(self, options: Sequence[Option]) -> Option | None:
         offers = [
@@ -118,9 +121,9 @@ class Installation:
         self._plan_by(max(plan.wake_at, world.now + world.estate.timing.planning))
 
     def _advise(self, advice: Advice) -> None:
-        before = self._sizes
+        before = self._sizes, self.advice.vetted
         self.advice, self._sized_at = advice, -1
-        if self.sizes() != before:
+        if (self.sizes(), advice.vetted) != before:
             self.rouse()
 
     def _mark(self, plan: Plan) -> None:

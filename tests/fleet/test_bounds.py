@@ -79,8 +79,19 @@ def test_only_a_released_node_in_a_fresh_view_may_go():
     config, _ = setup([0, 0, 0])
     released = {marks.STATE: marks.RELEASED}
     advice = Advice(NOW, released=frozenset({"vm"}))
-    assert not must_keep(config, advice, "vm", released, NOW)
-    assert must_keep(config, advice, "vm", {}, NOW)
-    assert must_keep(config, advice, "vm", released, NOW + 60)
-    assert must_keep(config, advice, "released-by-an-earlier-process", released, NOW)
-    assert not must_keep(setup([0, 0, 0], features={"hold_and_release": False})[0], Advice(), "vm", {}, NOW)
+    assert not must_keep(config, advice, "vm", released, (), NOW)
+    assert must_keep(config, advice, "vm", {}, (), NOW)
+    assert must_keep(config, advice, "vm", released, (), NOW + 60)
+    assert must_keep(config, advice, "released-by-an-earlier-process", released, (), NOW)
+    unheld, _ = setup([0, 0, 0], features={"hold_and_release": False})
+    assert not must_keep(unheld, Advice(), "vm", {}, ["new"], NOW)
+
+
+def test_a_release_lapses_when_a_pod_lands_but_not_when_one_leaves():
+    config, _ = setup([0, 0, 0])
+    advice = Advice(NOW, released=frozenset({"vm"}), vetted=frozenset({"a", "b"}))
+    kept = [
+        must_keep(config, advice, "vm", {marks.STATE: marks.RELEASED}, pods, NOW)
+        for pods in (["a", "b"], ["a"], ["a", "new"])
+    ]
+    assert kept == [False, False, True]

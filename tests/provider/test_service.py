@@ -215,6 +215,8 @@ async def test_with_a_cluster_only_a_released_node_may_go(build, cloud):
         ca.provider.advise(Advice(at=time.time(), released=frozenset(node.values())))
         assert (await ca.group_of(**node), await ca.group_of(**released)) == ((A, 1, 5), (A, 0, 5))
         assert (await ca("NodeGroups")).nodeGroups[0].minSize == 0
+        ca.provider.residents = {"n1": ["a pod that has just landed"]}.get
+        assert await ca.group_of(name="n1", **released) == (A, 1, 5)
 
 
 async def test_stopping_finishes_accepted_writes(build, cloud):

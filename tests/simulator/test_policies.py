@@ -1,6 +1,7 @@
 """Spillway's production decisions in the model, and the baselines that they are held against."""
 
 import dataclasses
+import random
 
 import pytest
 
@@ -39,6 +40,14 @@ def test_a_replacement_is_bought_through_the_groups_minimum():
     large, small = run.leases
     assert (large.pool, small.pool, run.evictions) == ("l", "s", 1)
     assert small.start + 60 < large.end < 3 * HOUR
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_job_is_evicted_though_some_land_on_a_node_as_it_is_released(seed):
+    rng = random.Random(seed)
+    starts = [rng.uniform(0, 4 * HOUR) for _ in range(400)]
+    rows = [row(at, at + rng.uniform(60, 600), rng.choice([1, 3])) for at in starts]
+    assert spillway(simulation(rows)).evictions == 0
 
 
 def test_the_planner_sees_pending_pods_deployments_and_its_own_marks():
