@@ -1,4 +1,4 @@
-"""Kubernetes Events: one when a node is released or found blocked, and one for each notice."""
+"""Kubernetes Events: one when a node is released or found blocked, and one for each order and notice."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -30,9 +30,10 @@ class News(NamedTuple):
 
 
 def news(scene: Scene, plan: Plan, notices: Iterable[Notice]) -> Iterator[News]:
-    for code, subject, message in notices:
+    for each in (*plan.orders, *notices):
+        code, subject, message = each
         reason = "".join(word[:1].upper() + word[1:] for word in code.split("-"))
-        yield News(subject, code, reason, message, warning=True, on_node=subject in scene.sites)
+        yield News(subject, code, reason, message, each not in plan.orders, on_node=subject in scene.sites)
     for site in scene.elastic:
         verdict = plan.nodes[site.name]
         if verdict.marks.state == marks.RELEASED == site.host.node.annotations.get(marks.STATE):

@@ -15,6 +15,13 @@ from fleet.resources import Resources, amounts, split
 
 Json = bytes | msgspec.Raw
 
+_PROVISIONS = frozenset(
+    {
+        "cluster-autoscaler.kubernetes.io/pod-scale-up-delay",
+        "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+        "autoscaling.x-k8s.io/consume-provisioning-request",
+    }
+)
 _ABSENT = wire.Condition()
 _pods = msgspec.json.Decoder(wire.Pod)
 
@@ -41,6 +48,8 @@ def read_pod(data: Json) -> Pod:
         cost=cost,
         foreign_cost=cost is None and marks.DELETION_COST in meta.annotations,
         version=meta.resource_version,
+        provided_for=not node
+        and (bool(pod.status.nominated_node_name) or not _PROVISIONS.isdisjoint(meta.annotations)),
     )
 
 

@@ -38,13 +38,12 @@ def shape_of(pod: wire.Pod, namespace: str, owner: Owner | None) -> Shape:
         "priority": spec.priority,
         "safe_to_evict": notes.get(SAFE_TO_EVICT, ""),
         "local_storage": any(_is_local(each) and each.name not in safe_volumes for each in spec.volumes),
-        "claims": any(
-            v.persistent_volume_claim or v.ephemeral or v.gce_persistent_disk for v in spec.volumes
-        ),
+        "claims": bool(spec.resource_claims)
+        or any(v.persistent_volume_claim or v.ephemeral or v.gce_persistent_disk for v in spec.volumes),
         "mirror": mirror,
     }
     spec = msgspec.structs.replace(
-        spec, node_name="", volumes=(), affinity=_NO_AFFINITY if pinned else spec.affinity
+        spec, node_name="", volumes=(), resource_claims=(), affinity=_NO_AFFINITY if pinned else spec.affinity
     )
     granted = status.container_statuses + status.init_container_statuses
     stuck = status.resize == "Infeasible" or any(

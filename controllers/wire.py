@@ -153,6 +153,7 @@ class PodSpec(Wire):
     priority: int = 0
     host_network: bool = False
     volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Wire, ...] = ()
 
 
 class ContainerStatus(Wire):
@@ -166,6 +167,7 @@ class PodStatus(Wire):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resize: str = ""
+    nominated_node_name: str = ""
 
 
 class Pod(Wire):

@@ -34,7 +34,11 @@ Batch = list[tuple[Shape, int]]
 
 def waiting(scene: Scene, advice: Advice) -> Batch:
     """The pods that the autoscaler would buy for, largest first, less those whose nodes are coming."""
-    return _uncovered(scene, advice, _unplaced(scene), scene.coming)
+    return uncovered(scene, advice, unplaced(scene), scene.coming)
+
+
+def size(batch: Batch) -> int:
+    return sum(count for _, count in batch)
 
 
 class Capper:
@@ -48,43 +52,47 @@ class Capper:
     def wake_at(self) -> float:
         return self._orders[0][0] + TRUST if self._orders else math.inf
 
+    @property
+    def bought_at(self) -> float:
+        return self._orders[-1][0] if self._orders else -math.inf
+
     def cap(self, scene: Scene, advice: Advice) -> Advice:
         """The advice with the sizes that groups should stop at for now."""
-        sizes = {group.id: group.target for group in scene.groups.values() if group.elastic}
-        if grown := +Counter({id_: size - self._sizes.get(id_, size) for id_, size in sizes.items()}):
+        sizes = scene.sizes
+        if grown := +Counter({id_: nodes - self._sizes.get(id_, nodes) for id_, nodes in sizes.items()}):
             self._orders.append((scene.now, grown))
         self._sizes = sizes
         self._orders = [order for order in self._orders if order[0] <= scene.now < order[0] + TRUST]
         if not (scene.config.features.mixed_purchases and (pods := _hopeful(scene))):
             return advice
-        plain = all(map(_is_plain, {pod.shape for pod in pods}))
+        plain = all(map(is_plain, {pod.shape for pod in pods}))
         due = scene.coming & sum([grown for _, grown in self._orders], Counter[str]())
-        if plain and due.total() > 1 and not _uncovered(scene, advice, pods, due):
+        if plain and due.total() > 1 and not uncovered(scene, advice, pods, due):
             return replace(advice, caps=sizes)
-        caps = _mixed(scene, advice, _uncovered(scene, advice, pods, scene.coming))
-        return replace(advice, caps=caps, capped_at=sizes if plain else {})
+        caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.coming))
+        return replace(advice, caps=caps, in_step=plain)
 
 
-def _unplaced(scene: Scene) -> list[Pod]:
+def unplaced(scene: Scene) -> list[Pod]:
     pending = scene.cluster.pending
     return [pod for pod in pending if pod.unschedulable and not (pod.shape.per_node or pod.shape.expendable)]
 
 
 def _hopeful(scene: Scene) -> list[Pod]:
     """Not the pods that suit no machine, once the autoscaler has had long enough to show otherwise."""
-    pods, long_ago = _unplaced(scene), scene.now - TRUST
+    pods, long_ago = unplaced(scene), scene.now - TRUST
     machines = [group.machine for group in scene.groups.values() if group.elastic and group.machine]
     old = {pod.shape for pod in pods if pod.created <= long_ago}
     hopeless = {s for s in old if len(old) <= MOST_SHAPES and not any(fit.takes(m, s) for m in machines)}
     return [pod for pod in pods if pod.shape not in hopeless]
 
 
-def _is_plain(shape: Shape) -> bool:
+def is_plain(shape: Shape) -> bool:
     """Whether it needs nothing of a suitable node but room."""
     return not (shape.claims or shape.host_ports or shape.extended or shape.pod_terms or shape.spreads)
 
 
-def _uncovered(scene: Scene, advice: Advice, pods: list[Pod], coming: Counter[str]) -> Batch:
+def uncovered(scene: Scene, advice: Advice, pods: list[Pod], coming: Counter[str]) -> Batch:
     batch = list(Counter(pod.shape for pod in pods).items())
     batch.sort(key=lambda each: each[0].requests, reverse=True)
     for group in scene.groups.values() if len(batch) <= MOST_SHAPES else ():
@@ -92,8 +100,9 @@ def _uncovered(scene: Scene, advice: Advice, pods: list[Pod], coming: Counter[st
     return batch
 
 
-def _mixed(scene: Scene, advice: Advice, batch: Batch) -> dict[str, int]:
-    if sum(count for _, count in batch) < 2 or len(batch) > MOST_SHAPES:
+def mixed(scene: Scene, advice: Advice, batch: Batch) -> dict[str, int]:
+    """Caps for the groups whose last node would be a poor buy for a batch."""
+    if not (scene.config.features.mixed_purchases and size(batch) > 1 and len(batch) <= MOST_SHAPES):
         return {}
     allowance = Allowance.of(scene)
     spare = {group.id: allowance.room(group)[0] for group in scene.groups.values() if group.can_grow}

@@ -111,7 +111,8 @@ def refusal(
 
 def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) -> dict[str, Bounds]:
     fresh = is_fresh(advice, now)
-    overtaken = any(group.target > advice.capped_at.get(group.id, math.inf) for group in groups)
+    growth = {group.id: group.target - advice.sizes.get(group.id, group.target) for group in groups}
+    overtaken = advice.in_step and any(nodes > 0 for nodes in growth.values())
     pledged = Allowance(config, groups, advice)
     allowance = Allowance(config, groups, advice)
     members: dict[str, list[Group]] = {}
@@ -132,8 +133,10 @@ def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) 
             room, reason = allowance.room(group) if group.can_grow else (0, group.ban or "it has no template")
             low = minimums[group.id]
             if fresh and room:
+                # A floor asks for so many more nodes, not for the return of one that has just gone.
+                floor = 0 if overtaken else advice.floors.get(group.id, 0) + min(0, growth[group.id])
                 base = max(low, group.target)
-                if extra := max(0, min(advice.floors.get(group.id, 0) - base, pledged.room(group)[0])):
+                if extra := max(0, min(floor - base, pledged.room(group)[0])):
                     pledged.spend(group, extra)
                     low = base + extra
                 cap = group.target if overtaken else advice.caps.get(group.id, -1)

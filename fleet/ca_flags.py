@@ -105,6 +105,9 @@ def _clashes(config: Config, given: Mapping[str, str]) -> Iterator[Objection]:
         yield Objection(False, f"--{name} overrides Spillway's choice of group", "remove it")
     if _meaning(given.get(name := "scale-down-enabled", "")) is False:
         yield Objection(False, f"{_stated(given, name)}, so no node is handed back", "remove it")
+    if config.features.gpu_head_start and _number(given, name := "new-pod-scale-up-delay", 0) > 0:
+        problem = f"{_stated(given, name)}, but Spillway orders nodes for GPU pods without waiting"
+        yield Objection(False, problem, "remove it, or set features.gpu_head_start to false")
     name = "expendable-pods-priority-cutoff"
     if config.headroom and _number(given, name, marks.PLACEHOLDER_PRIORITY) > marks.PLACEHOLDER_PRIORITY:
         remedy = f"set it to {marks.PLACEHOLDER_PRIORITY} or less"

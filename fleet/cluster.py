@@ -47,7 +47,7 @@ class Shape:
     local_storage: bool = False
     """Has a hostPath or disk emptyDir that is not listed as safe to evict."""
     claims: bool = False
-    """Mounts a persistent volume, which may be tied to its zone."""
+    """Claims a persistent volume or a device, which may be tied to its zone."""
     mirror: bool = False
 
     @cached_property
@@ -91,6 +91,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     """The deletion cost, if the one it carries is ours."""
     foreign_cost: bool = False
     version: str = ""
+    provided_for: bool = False
+    """Pending, but it has a nominated node, a provisioning request or a scale-up delay of its own."""
 
     @property
     def key(self) -> str:

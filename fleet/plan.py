@@ -92,11 +92,13 @@ class Advice:
     minimums: Mapping[str, int] = field(default_factory=dict)
     """Pool minimums that utilisation rules have raised."""
     floors: Mapping[str, int] = field(default_factory=dict)
-    """Sizes that groups should grow to, for replacements."""
+    """Sizes that groups should grow to, for replacements and head starts."""
     caps: Mapping[str, int] = field(default_factory=dict)
     """Sizes that groups should stop at for now, so that a batch is bought as a mix, and only once."""
-    capped_at: Mapping[str, int] = field(default_factory=dict)
-    """The sizes that groups had then. Once one has grown, the rest of the batch waits for new caps."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The sizes that groups had when those floors and caps were set."""
+    in_step: bool = False
+    """Once any group has grown, nothing more is bought until the next plan."""
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""
@@ -117,3 +119,5 @@ class Plan:
     notices: tuple[Notice, ...] = ()
     wake_at: float = math.inf
     """With no change in its inputs, planning again before this time gives the same marks and advice."""
+    orders: tuple[Notice, ...] = ()
+    """Why nodes are being ordered that neither the expander nor a node's verdict accounts for."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fleet import marks, scale_in, schedules, steering, utilisation
+from fleet import head_start, marks, scale_in, schedules, steering, utilisation
 from fleet.batches import Capper
 from fleet.blockers import Blockers
 from fleet.census import Census
@@ -50,6 +50,7 @@ class Planner:
             scene.now,
             registered={s.host.node.provider_id or s.name: s.pool.name for s in sites if s.pool},
             others=scene.others,
+            sizes=scene.sizes,
             rooms=rooms,
             minimums=utilisation.minimums(scene),
             mix=mix if features.look_ahead else (),
@@ -81,15 +82,18 @@ class Planner:
         going = [site.host for site in scene.elastic if nodes[site.name].marks.state == marks.RELEASED]
         released = frozenset([host.node.provider_id for host in going])
         vetted = frozenset([pod.uid for host in going for pod in host.pods])
+        advice = replace(advice, released=released, vetted=vetted, floors=self._replacer.floors)
         advice = self._capper.cap(scene, advice)
+        advice, orders = head_start.order(review, advice, self._capper.bought_at)
         review.wake(min(self._capper.wake_at, self._metronome.wake_at))
         return Plan(
             nodes,
             scale_in.deletion_costs(scene, self._cost_rates, blocked),
             reserves,
-            replace(advice, released=released, vetted=vetted, floors=self._replacer.floors),
+            advice,
             (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),
             min(review.wake_at, heat.wake_at, self._reserver.wake_at),
+            orders,
         )
 
 

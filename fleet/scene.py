@@ -46,9 +46,14 @@ class Scene:
         self.elastic = [site for site in self.sites.values() if site.elastic]
 
     @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The target of each elastic group."""
+        return {group.id: group.target for group in self.groups.values() if group.elastic}
+
+    @cached_property
     def coming(self) -> Counter[str]:
         """Nodes of each elastic group that are ordered and have yet to be Ready."""
-        coming = Counter({group.id: group.target for group in self.groups.values() if group.elastic})
+        coming = Counter(self.sizes)
         for site in self.elastic:
             if site.group and site.host.node.provider_id not in site.group.leaving:
                 coming[site.group.id] -= not site.host.node.starting

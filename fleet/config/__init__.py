@@ -41,6 +41,8 @@ class Features(Section):
     """Value a new node's spare room by the pods that the cluster runs."""
     mixed_purchases: bool = True
     """Buy for a batch once, and its last node from a smaller pool."""
+    gpu_head_start: bool = True
+    """Order nodes for GPU pods without the autoscaler's 30 s wait for more."""
     interrupt_jobs: bool = False
     """Allow a running Job to be evicted to save money, if it would lose little work."""
 

@@ -68,6 +68,8 @@ def test_the_real_autoscaler_takes_every_flag(install, spillway, binary):
         ("--expander=grpc", True, [False]),
         ("--scale-down-unneeded-time=10m", True, [False]),
         ("--balance-similar-node-groups", True, [False]),
+        ("--new-pod-scale-up-delay=2m", True, [False]),
+        ("--new-pod-scale-up-delay=0s", True, []),
         ("--expendable-pods-priority-cutoff=-1", True, [True]),
         ("", False, [True, True]),
     ],

@@ -165,3 +165,16 @@ _JSON = st.recursive(
 def test_any_json_is_read_or_refused_as_the_mirror_expects(body, read):
     with contextlib.suppress(ValueError, msgspec.DecodeError):
         assert isinstance(read(json.dumps(body).encode()).name, str)
+
+
+def test_a_pod_that_has_other_arrangements_for_a_node_says_so():
+    delayed = {"cluster-autoscaler.kubernetes.io/pod-scale-up-delay": "5m"}
+    assert pod(annotations=delayed).provided_for
+    assert pod(status={"nominatedNodeName": "n"}).provided_for
+    assert not pod().provided_for
+
+
+@pytest.mark.parametrize("claim", [{"resourceClaimName": "c"}, {"source": {"resourceClaimName": "c"}}])
+def test_a_device_claim_counts_as_a_claim(claim):
+    assert pod(resourceClaims=[{"name": "gpu"} | claim]).shape.claims
+    assert not pod().shape.claims

@@ -1,7 +1,7 @@
 """A batch of unlike pods is bought for once, and the stock scheduler packs Jobs."""
 
 from fleet import marks
-from tests.e2e.scenes import only_on, pods_on, taints
+from tests.e2e.scenes import events, only_on, pods_on, taints
 from tests.harness import L
 
 
@@ -38,3 +38,20 @@ def test_a_job_of_any_size_goes_to_the_fullest_node_that_has_room(world):
         world.until(lambda name=name: world.running(name))
         assert pods_on(world, [home], name)
     assert len(pods_on(world, [emptiest])) == 1
+
+
+def test_gpu_pods_get_their_nodes_once_and_without_the_autoscalers_wait(world):
+    kind = L.but(type="n1-standard-16", gpus={"nvidia-tesla-t4": 1}, price=1.1)
+    world.elastic("gpu", kind)
+    world.cloud.boot_time = 35
+    world.start()
+    asks = {"limits": {"nvidia.com/gpu": "1"}}
+    tolerant = [{"key": "nvidia.com/gpu", "operator": "Exists"}]
+    world.deploy(
+        "train", 2, containers=[{"name": "a", "image": "a", "resources": asks}], tolerations=tolerant
+    )
+    world.until(lambda: world.running() == 2)
+    world.loops(2)
+    assert len(world.created()) == 2
+    assert "ScaleUpToNodeGroupMinSize: final scale-up plan" in world.replica.autoscaler.log
+    assert "Ordered at once for GPU pod default/train-" in events(world, "HeadStart").popitem()[1]
