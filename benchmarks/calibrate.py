@@ -1,29 +1,33 @@
 """Hold the simulator against the real thing.
 
-    python benchmarks/calibrate.py AUTOSCALER_BINARY [--policy spillway]
+    python -m benchmarks.calibrate AUTOSCALER_BINARY [--policy spillway]
 
-Replays two invented hours, squeezed into under seven minutes, through a real cluster-autoscaler, API server,
-scheduler and controller manager, with Compute Engine and the kubelets emulated. Then it runs the model on the
-same pods with the same shortened timers. Exits with 1 if their node-seconds are over 10% apart.
+Replays three invented hours, squeezed into under ten minutes, through a real cluster-autoscaler, API server,
+scheduler and controller manager, with Compute Engine and the kubelets emulated. The model gets the same pods
+and the same shortened timers. Half a second can decide which machine is bought, so each policy is run on
+several traces, side by side. Exits with 1 if its node-seconds in all are over 10% off.
 """
 
 import dataclasses
 import math
+import multiprocessing
 import random
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-sys.path.insert(0, str(Path(__file__).parent.parent))  # The control plane comes from the tests' harness.
-
+from benchmarks.traces import E2_TYPES
 from fleet.config import Config
-from fleet.quantity import GIB, HOUR
+from fleet.groups import Machine
+from fleet.quantity import GIB, HOUR, MIB
 from fleet.resources import Resources
 from sandbox import guard
 from sandbox.simulator import baselines, estate, invented
@@ -33,7 +37,6 @@ from sandbox.simulator.production import Spillway
 from sandbox.simulator.trace import Row, Trace
 from sandbox.simulator.upstream import Upstream
 from sandbox.simulator.workloads import Script
-from tests.harness import L, M, S
 from tests.harness.kubelet import RUNS_FOR
 from tests.harness.machines import NodeKind
 from tests.harness.world import World
@@ -41,8 +44,9 @@ from tests.harness.world import World
 SQUEEZE = 20
 TOLERANCE = 0.10
 MODEL_RUNS = 15
+JITTER = 0.5
+"""Seconds by which a step of the trace may come late in the model, as it does on a busy machine."""
 TIMING = estate.Timing(boot=10.0)
-POOLS = {"small": S, "medium": M, "large": L}
 FIXED_NODES = 2
 PACE = {"idle_time": "10s", "cooldown": "10s"}
 UPSTREAM = {
@@ -72,25 +76,46 @@ class Tally(NamedTuple):
 
 
 def short_trace(seed: int) -> Trace:
-    """Six Deployments through a peak, a lull and a lower peak, with some jobs."""
-    levels = (0.4, 0.8, 1.5, 1.6, 0.9, 0.4, 0.5, 1.1, 0.7)
+    """Six Deployments through five peaks, with some jobs."""
+    levels = (0.2, 1.5, 0.9, 0.2, 1.2, 0.2, 1.6, 1.0, 0.2, 1.1, 0.2, 1.4, 0.3)
     curve = [(index * 900.0, level) for index, level in enumerate(levels)]
     rng = random.Random(seed)
-    starts = [rng.uniform(0, 1.4 * HOUR) for _ in range(6)]
+    starts = [rng.uniform(0, 2.5 * HOUR) for _ in range(6)]
     jobs = [Row(at, at + rng.uniform(600, 1800), Resources(2000, 4 * GIB, pods=1)) for at in starts]
-    replicas = invented.deployments(curve, seed, count=6, cores=50).rows
+    replicas = invented.deployments(curve, seed, count=6, cores=60).rows
     # They start one by one: how a burst of all six is cut into scale-ups depends on this machine's speed.
     delay = {owner: 110.0 * index for index, owner in enumerate(sorted({row.owner for row in replicas}))}
     rows = [r._replace(start=r.start + delay[r.owner], end=r.end + delay[r.owner]) for r in replicas] + jobs
     return Trace(tuple(row._replace(start=row.start / SQUEEZE, end=row.end / SQUEEZE) for row in rows))
 
 
-def replay(trace: Trace, policy: str, binary: Path, folder: Path) -> Tally:
-    with World(folder, binary) as world:
+def site() -> estate.Estate:
+    """The pools that the demand curves are measured on, with fewer fixed nodes and shorter timers."""
+    base, *elastic = estate.common_pools(E2_TYPES, fixed=FIXED_NODES)
+    config = Config.model_validate({"project": "p", "pools": [base, *(pool | PACE for pool in elastic)]})
+    return dataclasses.replace(estate.from_config(config, {"base": FIXED_NODES}), timing=TIMING)
+
+
+def _kind(machine: Machine) -> NodeKind:
+    capacity, room = (
+        {"cpu": f"{r.cpu}m", "memory": str(r.memory)} for r in (machine.capacity, machine.allocatable)
+    )
+    kept = machine.capacity.minus(machine.allocatable)
+    reserved = f"cpu={kept.cpu}m,memory={kept.memory - 100 * MIB}"  # The rest is the eviction threshold.
+    return NodeKind(machine.type, capacity, room, reserved, machine.price)
+
+
+def replay(policy: str, binary: Path, logs: Path | None, seed: int) -> Tally:
+    guard.install()
+    trace, machines = short_trace(seed), site().machines
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        World(Path(tempfile.mkdtemp(prefix=f"{policy}-{seed}-", dir=logs or scratch)), binary) as world,
+    ):
         world.open()
-        world.fixed("base", FIXED_NODES, S)
-        for name, kind in POOLS.items():
-            world.elastic(name, kind, max=100, **PACE)
+        world.fixed("base", FIXED_NODES, _kind(machines["base"]))
+        for name in E2_TYPES:
+            world.elastic(name, _kind(machines[name]), max=1000, **PACE)
         world.cloud.boot_time = TIMING.boot
         flags = {}
         if upstream := UPSTREAM.get(policy):
@@ -100,7 +125,7 @@ def replay(trace: Trace, policy: str, binary: Path, folder: Path) -> Tally:
                 world.plane.start_scheduler({"profiles": [PACKING_PROFILE]})
         world.start(flags)
         _play(world, Script(trace))
-        world.until(lambda: not world.pods(phase="Running") and not any(map(world.size, POOLS)), 600)
+        world.until(lambda: not world.pods(phase="Running") and not any(map(world.size, E2_TYPES)), 600)
 
         ordered, seconds, cost = {}, 0.0, 0.0
         for write in world.cloud.writes:
@@ -136,51 +161,52 @@ def _play(world: World, script: Script) -> None:
             world.job(f"job-{step}-{number}", annotations={RUNS_FOR: str(duration)}, **sizes[family])
 
 
-def model(trace: Trace, policy: str) -> list[Tally]:
-    """Ties are broken at random, here as in the real programs, so the model is run several times."""
+def model(policy: str, seed: int) -> list[Tally]:
+    """Timing and ties are left to chance, here as in the real programs, so the model is run several times."""
+    trace, pools, tallies = short_trace(seed), site(), []
+    for number in range(MODEL_RUNS):
+        simulation = Simulation(_jittered(trace, random.Random(number)), pools, number)
+        run = simulation.run(UPSTREAM.get(policy) or Spillway(pools.config))
+        tallies.append(Tally(run.node_seconds, run.cost, len(run.leases), run.evictions))
+    return tallies
 
-    def pool(name: str, of: NodeKind, **fields: object) -> dict[str, object]:
-        template = {"machine_type": of.type, **of.allocatable}
-        return {"name": name, "migs": [f"{estate.ZONE}/{name}"], "template": template, **fields}
 
-    pools = [pool(name, of, kind="elastic", max=100, price=of.price, **PACE) for name, of in POOLS.items()]
-    config = Config.model_validate({"project": "p", "pools": [pool("base", S, kind="fixed"), *pools]})
-    site = dataclasses.replace(estate.from_config(config, {"base": FIXED_NODES}), timing=TIMING)
-    runs = (
-        Simulation(trace, site, seed).run(UPSTREAM.get(policy) or Spillway(config))
-        for seed in range(MODEL_RUNS)
-    )
-    return [Tally(run.node_seconds, run.cost, len(run.leases), run.evictions) for run in runs]
+def _jittered(trace: Trace, rng: random.Random) -> Trace:
+    late = cache(lambda at: at + rng.uniform(0, JITTER))
+    return Trace(tuple(row._replace(start=late(row.start), end=late(row.end)) for row in trace.rows))
+
+
+def _show(title: str, real: Tally, runs: Sequence[Tally]) -> None:
+    click.echo(f"\n{title:<24}{'real':>10}{'model':>10}{'off by':>9}  model's range")
+    for name, seen, values in zip(Tally._fields, real, zip(*runs, strict=True), strict=True):
+        mean = statistics.fmean(values)
+        error = mean / seen - 1 if seen else math.nan
+        click.echo(f"{name:<24}{seen:10.5g}{mean:10.5g}{error:+9.1%}  {min(values):.5g} to {max(values):.5g}")
+
+
+def _sum(tallies: Sequence[Tally]) -> Tally:
+    return Tally(*map(sum, zip(*tallies, strict=True)))
 
 
 @click.command(help=__doc__)
 @click.argument("binary", type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path))
 @click.option("--policy", "policies", type=click.Choice([*UPSTREAM, "spillway"]), multiple=True)
-@click.option("--seed", default=0, help="Invent other Deployments.")
+@click.option("--seed", "seeds", default=(0, 1, 2, 3), multiple=True, help="Invent these Deployments.")
 @click.option(
     "--logs", type=click.Path(file_okay=False, path_type=Path), help="Keep the programs' logs here."
 )
-def main(binary: Path, policies: Sequence[str], seed: int, logs: Path | None) -> None:
-    guard.install()
-    trace, worst = short_trace(seed), 0.0
-    click.echo(
-        f"{len(trace.rows)} pods over {trace.end:.0f} s; the model's figures are means of {MODEL_RUNS} runs"
-    )
+def main(binary: Path, policies: Sequence[str], seeds: Sequence[int], logs: Path | None) -> None:
+    if logs:
+        logs.mkdir(parents=True, exist_ok=True)
+    worst = 0.0
     for policy in policies or [*UPSTREAM, "spillway"]:
-        runs = model(trace, policy)
-        if logs:
-            logs.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            real = replay(
-                trace, policy, binary, Path(tempfile.mkdtemp(prefix=f"{policy}-", dir=logs or scratch))
-            )
-        click.echo(f"\n{policy:<14}{'real':>10}{'model':>10}{'off by':>9}  model's range")
-        for name, seen, values in zip(Tally._fields, real, zip(*runs, strict=True), strict=True):
-            mean = statistics.fmean(values)
-            error = mean / seen - 1 if seen else math.nan
-            click.echo(
-                f"{name:<14}{seen:10.4g}{mean:10.4g}{error:+9.1%}  {min(values):.4g} to {max(values):.4g}"
-            )
+        with ProcessPoolExecutor(len(seeds), multiprocessing.get_context("spawn")) as workers:
+            models = list(workers.map(partial(model, policy), seeds))
+            reals = list(workers.map(partial(replay, policy, binary, logs), seeds))
+        for seed, real, runs in zip(seeds, reals, models, strict=True):
+            _show(f"{policy}, seed {seed}", real, runs)
+        real, runs = _sum(reals), [_sum(each) for each in zip(*models, strict=True)]
+        _show(f"{policy}, in all", real, runs)
         worst = max(worst, abs(statistics.fmean(run.node_seconds for run in runs) / real.node_seconds - 1))
     sys.exit(worst > TOLERANCE)
 
