@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 PER_ROUND = 100
 REMEMBER = 600.0
 RETRY_REFUSED, RETRY_FAILED = 60.0, 5.0
+_INAPPLICABLE = "the server rejected our request due to an error in our request"
+"""The steps of a JSON patch are applied before its version is checked, and stale ones fail like this."""
 
 Tally = Counter[tuple[str, str]]
 """Writes by what was written and how it went: ok, conflict or error."""
@@ -51,7 +53,7 @@ class Patcher:
                 self._tally[self._what, "ok"] += 1
                 accepted.append(patch)
             except KubeError as error:
-                if error.status in (404, 409):
+                if error.status in (404, 409) or (error.status == 422 and _INAPPLICABLE in str(error)):
                     self._tally[self._what, "conflict"] += 1
                 else:
                     self._sent[mark] = self._failed(error, now)

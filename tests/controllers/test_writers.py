@@ -89,6 +89,14 @@ def test_a_write_that_raced_with_another_loses_and_is_made_again_on_top_of_it(ad
     assert tally == {("mark", "conflict"): 1, ("mark", "ok"): 1}
 
 
+def test_a_write_whose_taint_has_moved_meanwhile_is_a_conflict_too(admin, send, tally):
+    add_node(admin, "a", taints=[THEIR_TAINT, marks.ELASTIC._asdict()])
+    stale = mark(node(admin), NodeMarks())
+    admin.patch("nodes/a", {"spec": {"taints": [marks.ELASTIC._asdict()]}})
+    assert send([stale]) == []
+    assert tally == {("mark", "conflict"): 1}
+
+
 def test_a_person_takes_over_a_hold_by_removing_our_state(admin, send):
     add_node(admin, "a")
     send([mark(node(admin), HELD)])
