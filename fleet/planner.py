@@ -5,6 +5,7 @@ from dataclasses import replace
 from fleet import head_start, marks, scale_in, schedules, steering, utilisation
 from fleet.batches import Capper
 from fleet.blockers import Blockers
+from fleet.caution import Caution
 from fleet.census import Census
 from fleet.constraints import Taint
 from fleet.floor import Rates, shadow_rates
@@ -34,6 +35,7 @@ class Planner:
         self._census = Census()
         self._metronome = Metronome()
         self._capper = Capper()
+        self._caution = Caution()
         self._releaser = Releaser()
         self._replacer = Replacer()
         self._cost_rates = Rates()
@@ -62,10 +64,13 @@ class Planner:
         self._cost_rates = scale_in.steadied(self._cost_rates, rates, excess)
         advice = replace(advice, rates=rates)
 
-        steered = steering.taints(scene, mix, rates, heat.busy | self._replacer.resume(scene))
+        margins = self._caution.margins(scene, self._census.shapes, self._replacer.misfits)
+        old, new = self._replacer.resume(scene)
+        steered = steering.taints(scene, mix, rates, heat.busy | new, old)
         shapes = {*self._census.shapes, *(pod.shape for pod in scene.cluster.pending)}
         payoff = Payoff(scene, advice, mix, self._metronome.read(scene, rates))
-        review = Review(scene, Space(scene, heat, shapes, steered), blockers, advice, payoff)
+        space = Space(scene, heat, shapes, steered, margins)
+        review = Review(scene, space, blockers, advice, payoff)
         if features.hold_and_release:
             candidates = self._releaser.screen(review, heat.hot, blocked)
             candidates = self._replacer.follow(review, candidates)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from fleet import marks, quantity
 from fleet.blockers import Blocker
 from fleet.cluster import Pod
-from fleet.floor import Rates
 from fleet.review import LEAST_SAVING, Review, patience, upset
 from fleet.scene import Site, pool_of
 from fleet.space import EFFORT, Move, Space, Trial
@@ -102,7 +101,7 @@ class Releaser:
         self._last, self._next = self._next, _Timers()
         last, timers = self._last, self._next
         needed = []
-        for site in sorted(candidates, key=lambda s: (s.name not in replaced, self._turn(s, review.rates))):
+        for site in sorted(candidates, key=lambda s: (s.name not in replaced, self._turn(s, review))):
             name, effort = site.name, space.effort
             trial = space.trial([site]) if space.could_hold(site) else None
             if space.effort < 0 and site.host.evictees:
@@ -138,14 +137,13 @@ class Releaser:
             timers.tried.clear()
         return needed
 
-    def _turn(self, site: Site, rates: Rates) -> tuple[bool, bool, float, float, str]:
+    def _turn(self, site: Site, review: Review) -> tuple[bool, bool, float, tuple[float, str]]:
         """Releases under way, then empty nodes, then the least useful.
 
         Where a pass cannot examine every node, those that could not go when last examined go to the back.
         """
         name, tried = site.name, self._last.tried.get(site.name, 0.0)
-        usefulness = rates.value(site.host.demand) / (site.price or 1.0)
-        return name not in self._last.released, bool(site.host.evictees), tried, usefulness, name
+        return name not in self._last.released, bool(site.host.evictees), tried, review.usefulness(site)
 
     def _wait(self, review: Review, site: Site, moves: Sequence[Move], saving: float) -> Blocker | None:
         """The timer that still runs for a node that could go."""
@@ -241,6 +239,7 @@ def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -
             return Blocker("needed", f"it keeps headroom {shape.labels[marks.PLACEHOLDER]} free")
         rules = shape.picky or shape.pod_terms or shape.spreads
         why = "has room for it that its affinity, spread or volumes allow" if rules else "has room for it"
+        why += ", with some to spare since a move failed" * (shape in review.space.margins)
         return Blocker("needed", f"pod {trial.stuck[0].key} needs it: no other node {why}")
     if trial.moves and saving <= LEAST_SAVING * site.price:
         return Blocker("no-saving", "its pods would only move to an idle node that costs as much")

@@ -2,7 +2,7 @@
 
 A swap is written on its old nodes, and nothing is bought for it until it has been read back. So a restart or
 another replica carries it on, and a standby or a dry run, which writes nothing, starts nothing. A swap always
-lowers the bill and a failed one is not tried again for a while, so it cannot loop.
+lowers the bill, and one that fails is tried again only later and, if room was short, with more to spare.
 """
 
 import math
@@ -11,6 +11,7 @@ from collections import Counter
 import msgspec
 
 from fleet import ca_flags, marks, swaps
+from fleet.cluster import Shape
 from fleet.plan import Notice
 from fleet.review import Review
 from fleet.scene import Scene, Site
@@ -41,6 +42,8 @@ class Replacer:
         self.floors: dict[str, int] = {}
         self.due: set[str] = set()
         """Old nodes whose successors are Ready."""
+        self.misfits: set[Shape] = set()
+        """The pods for want of whose room the last pass called a swap off."""
         self.notices: tuple[Notice, ...] = ()
         self._swaps: list[Swap] = []
         self._recorded: dict[Swap, float] = {}
@@ -50,9 +53,9 @@ class Replacer:
         """By group: when to try again, how long that wait was, and what went wrong."""
         self._scout = Scout()
 
-    def resume(self, scene: Scene) -> set[str]:
-        """Take up swaps found on nodes, and return the names of all the nodes being replaced."""
-        self.floors, self.due, self.notices = {}, set(), ()
+    def resume(self, scene: Scene) -> tuple[set[str], set[str]]:
+        """Take up swaps found on nodes. Returns the nodes being replaced, and their successors so far."""
+        self.floors, self.due, self.misfits, self.notices = {}, set(), set(), ()
         stored = {swap for site in scene.elastic if (swap := _stored(site))}
         self._ended &= stored
         found = sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
@@ -65,7 +68,8 @@ class Replacer:
                 self._recorded.setdefault(swap, scene.now)
             elif (found or swap in self._recorded) and not scene.sites.keys().isdisjoint(swap.old):
                 self._end(swap)  # The acting replica chose another, or has called this one off.
-        return {name for swap in self._swaps for name in swap.old}
+        old = {name for swap in self._swaps for name in swap.old}
+        return old, {site.name for swap in self._swaps for site in _bought(scene, swap)}
 
     def follow(self, review: Review, candidates: list[Site]) -> list[Site]:
         """Move each swap along, and return the candidates that are left to weigh."""
@@ -128,18 +132,19 @@ class Replacer:
             if setback := self._order(review, swap, awaited):
                 return setback
             promised = swaps.bins_for(review, list(awaited.elements()))
-            review.space.commit(old, review.space.trial(old, promised).moves)
+            review.space.commit(old, review.trial(old, promised).moves)
             for site in old:
                 review.hold(
                     site, "replacing", f"it goes once a cheaper node of {', '.join(awaited)} is Ready"
                 )
-        elif not review.space.trial(old).stuck:
+        elif not (stuck := review.trial(old).stuck):
             self.due.update(site.name for site in old)
         elif settling := [site for site in bought if _is_settling(site, now)]:
             review.wake(min(site.host.node.ready_changed for site in settling) + SETTLE_WITHIN)
             for site in old:
                 review.hold(site, "replacing", f"it goes once {settling[0].name} can take pods")
         elif not any(site.leaving and site.host.evictees for site in present):
+            self.misfits.add(stuck[0].shape)
             return "its pods no longer fit on the new nodes"
         for site in old:
             review.space.close(site.name)

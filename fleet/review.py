@@ -11,7 +11,7 @@ from fleet.payoff import Payoff
 from fleet.plan import Advice
 from fleet.resources import NOTHING, Resources
 from fleet.scene import Scene, Site, pool_of
-from fleet.space import Bin, Move, Space
+from fleet.space import Bin, Move, Space, Trial
 
 MOVE_COST = 0.0005
 """What evicting one pod is taken to cost, in dollars."""
@@ -63,6 +63,13 @@ class Review:
         jobs = [pod for pod in site.host.evictees if pod.shape.job and not pod.shape.safe_to_evict]
         hours = [(self.scene.now - pod.scheduled) / 3600 if pod.scheduled else 0.0 for pod in jobs]
         return sum([self.rates.value(pod.shape.requests) * ran for pod, ran in zip(jobs, hours, strict=True)])
+
+    def usefulness(self, site: Site) -> tuple[float, str]:
+        """Nodes are released in this order, the least useful first."""
+        return self.rates.value(site.host.demand) / (site.price or 1.0), site.name
+
+    def trial(self, sites: Sequence[Site], new: Sequence[Bin] = ()) -> Trial:
+        return self.space.trial(sorted(sites, key=self.usefulness), new)
 
     def wake(self, at: float) -> None:
         if at > self.scene.now:

@@ -5,9 +5,10 @@ do it (untainted nodes first, then the emptiest), whichever of the evicted pods 
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -62,9 +63,15 @@ class Trial(NamedTuple):
 
 class Space:
     def __init__(
-        self, scene: Scene, heat: Heat, shapes: Collection[Shape], steering: Mapping[str, Sequence[Taint]]
+        self,
+        scene: Scene,
+        heat: Heat,
+        shapes: Collection[Shape],
+        steering: Mapping[str, Sequence[Taint]],
+        margins: Mapping[Shape, int],
     ) -> None:
-        """`steering` has the taints that we are about to steer with, by node."""
+        """`steering` has the taints that we are about to steer with, by node. `Caution` gives `margins`."""
+        self.margins = margins
         self._scene = scene
         self._heat = heat
         self._shapes = shapes
@@ -146,15 +153,22 @@ class Space:
         self._closed.add(name)
 
     def trial(self, sites: Sequence[Site], new: Sequence[Bin] = (), thorough: bool = False) -> Trial:
-        """Try emptying some nodes; nothing changes. If `thorough`, carry on past a pod that is stuck."""
-        pods = sorted([pod for site in sites for pod in site.host.evictees], key=_SIZE)
+        """Try emptying some nodes, both at once and in the order given. Nothing changes.
+
+        If `thorough`, carry on past a pod that is stuck.
+        """
+        lots = [sorted(site.host.evictees, key=_SIZE) for site in sites]
+        pods = sorted(chain(*lots), key=_SIZE)
         if not pods:
             return Trial([], [])
         first = self._run(pods[::-1], sites, new, thorough)
-        if first.stuck or pods[0].shape.requests == pods[-1].shape.requests:
+        if first.stuck:
             return first
-        second = self._run(pods, sites, new, thorough=False)
-        return Trial(first.moves, second.stuck)
+        orders = [pods, *_in_turn(lots)] if pods[0].shape.requests != pods[-1].shape.requests else []
+        if wary := {pod.shape: pod for pod in pods[::-1] if pod.shape in self.margins}:
+            orders.append(pods[::-1] + [pod for pod in wary.values() for _ in range(self.margins[pod.shape])])
+        others = (self._run(order, sites, new, thorough=False).stuck for order in orders)
+        return Trial(first.moves, next(filter(None, others), []))
 
     def claim(self, pods: Sequence[Pod]) -> None:
         """Set room aside for pods that are about to need it, as far as there is any."""
@@ -232,6 +246,16 @@ class Space:
                 best, best_rank = each, rank
         self.effort -= len(bins) + _DEAR * found
         return best
+
+
+def _in_turn(lots: list[list[Pod]]) -> Iterator[list[Pod]]:
+    """The orders that each node's own trial will take, once the nodes before it have been released."""
+    gone = list[Pod]()
+    for lot in lots if len(lots) > 1 else ():
+        yield gone + lot
+        gone = gone + lot[::-1]
+    if gone:
+        yield gone
 
 
 def _emptiness(each: Bin, free: Sequence[int]) -> float:

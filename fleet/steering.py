@@ -29,12 +29,18 @@ _Homes = list[tuple[int, float]]
 
 
 def taints(
-    scene: Scene, mix: Sequence[Kind], rates: Rates, avoid: Collection[str]
+    scene: Scene, mix: Sequence[Kind], rates: Rates, ignored: Collection[str], going: Collection[str]
 ) -> dict[str, tuple[Taint, ...]]:
-    """Our steering taints for each elastic node. Those in `avoid` are busy or on their way out."""
+    """Our steering taints for each elastic node.
+
+    Nodes that are `ignored`, `going` or being drained come last. The last two still count in ranking the
+    others, so that moved pods meet the steering that their move was rehearsed with.
+    """
     if not scene.config.features.fill_fixed_first:
         return {}
-    usable = [s for s in scene.sites.values() if s.host.usable and not s.leaving and s.name not in avoid]
+    draining = {site.name for site in scene.elastic if site.host.draining and site.host.evictees}
+    sites = (s for s in scene.sites.values() if s.name not in ignored)
+    usable = [s for s in sites if (s.host.usable and not s.leaving) or s.name in draining]
     worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
     overflow = _overflow([site.host for site in usable if site.pool and not site.elastic], worth)
     ranked = sorted((-_fullness(s.host), s.name, s.host.free) for s in usable if s.elastic and overflow)
@@ -50,6 +56,7 @@ def taints(
         sides = [(weight, [h for h in fits if h[0] <= cuts[0]] or fits) for weight, fits in homes]
         cuts.append(_cut(sides, len(ranked), worthwhile=True) or cuts[0])
     tiers = {name: sum([n >= cut for cut in cuts]) for n, (_, name, _) in enumerate(ranked)}
+    tiers |= dict.fromkeys([*going, *draining], len(cuts))
     return {site.name: marks.STEERING[: tiers.get(site.name, len(cuts))] for site in scene.elastic}
 
 

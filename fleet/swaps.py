@@ -100,7 +100,7 @@ class Search:
 def rehearse(review: Review, old: Sequence[Site], groups: Sequence[str]) -> list[Move]:
     """Where the pods would go, if they would use a new node of each of `groups` within every bound."""
     new = bins_for(review, groups)
-    trial = review.space.trial(old, new)
+    trial = review.trial(old, new)
     if trial.stuck or not {move.to for move in trial.moves}.issuperset(new):
         return []
     # The new nodes come before the old ones go, so both must fit under the maxima and limits.
