@@ -111,8 +111,7 @@ def refusal(
 
 def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) -> dict[str, Bounds]:
     fresh = is_fresh(advice, now)
-    growth = {group.id: group.target - advice.sizes.get(group.id, group.target) for group in groups}
-    overtaken = advice.in_step and any(nodes > 0 for nodes in growth.values())
+    overtaken = advice.in_step and any(_bought(group, advice) for group in groups if group.elastic)
     pledged = Allowance(config, groups, advice)
     allowance = Allowance(config, groups, advice)
     members: dict[str, list[Group]] = {}
@@ -133,9 +132,7 @@ def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) 
             room, reason = allowance.room(group) if group.can_grow else (0, group.ban or "it has no template")
             low = minimums[group.id]
             if fresh and room:
-                # A floor asks for so many more nodes, not for the return of one that has just gone.
-                floor = 0 if overtaken else advice.floors.get(group.id, 0) + min(0, growth[group.id])
-                base = max(low, group.target)
+                base, floor = max(low, group.target), 0 if overtaken else _floor(group, advice)
                 if extra := max(0, min(floor - base, pledged.room(group)[0])):
                     pledged.spend(group, extra)
                     low = base + extra
@@ -145,6 +142,20 @@ def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) 
                     reason = _MIXED if room else _COVERED
             result[group.id] = Bounds(low, max(low, group.target + room), reason)
     return result
+
+
+def _bought(group: Group, advice: Advice) -> int:
+    """The nodes added since the advice was given, whatever has been removed."""
+    then = advice.groups.get(group.id, group)
+    return 0 if then is group else max(group.target - then.target, len(group.members - then.members))
+
+
+def _floor(group: Group, advice: Advice) -> int:
+    """A floor asks for so many more nodes, and not for the return of any that have gone since."""
+    if group.id not in advice.floors:
+        return 0
+    wanted = advice.floors[group.id] - advice.groups.get(group.id, group).target
+    return group.target + wanted - _bought(group, advice)
 
 
 def _split(least: int, groups: list[Group], advice: Advice, allowance: Allowance) -> Counter[str]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from fleet import batches, fit, forecast
 from fleet.cluster import Pod, Shape
 from fleet.plan import Advice, Notice
+from fleet.resources import NOTHING, Resources, total
 from fleet.review import Review
 from fleet.scene import Scene, Site
 
@@ -24,13 +25,14 @@ def order(review: Review, advice: Advice, bought_at: float) -> tuple[Advice, tup
     scene = review.scene
     pods = [pod for pod in batches.unplaced(scene) if pod.shape.requests.gpu]
     young = [pod for pod in pods if pod.created > max(bought_at, scene.now - LATEST)]
-    if not (scene.config.features.gpu_head_start and young and _are_simple(scene, pods)):
+    if not (scene.config.features.gpu_head_start and young and len(pods) <= batches.MOST_NODES):
         return advice, ()
     newest = max(young, key=lambda pod: (pod.created, pod.key))
     review.wake(newest.created + QUIET)
     review.wake(min(pod.created for pod in young) + LATEST)
-    older = [pod for pod in pods if pod not in young]
-    if scene.now < newest.created + QUIET or batches.uncovered(scene, advice, older, scene.coming):
+    if scene.now < newest.created + QUIET or not _are_simple(scene, pods):
+        return advice, ()
+    if batches.uncovered(scene, advice, [pod for pod in pods if pod not in young], scene.coming):
         return advice, ()
     purchases, _ = forecast.purchases(scene, advice, batches.uncovered(scene, advice, pods, scene.coming))
     if not purchases:
@@ -45,27 +47,28 @@ def order(review: Review, advice: Advice, bought_at: float) -> tuple[Advice, tup
 
 
 def _are_simple(scene: Scene, pods: list[Pod]) -> bool:
-    """Whether the autoscaler is sure to find that these pods need room, and nothing else."""
-    if len(pods) > batches.MOST_NODES or any(pod.provided_for or pod.terminating for pod in pods):
+    """Whether the autoscaler is sure to find that these pods need new nodes, and nothing else."""
+    shapes = {pod.shape for pod in pods}
+    if any(pod.provided_for or pod.terminating for pod in pods) or not all(map(batches.is_plain, shapes)):
         return False
-    return all(
-        batches.is_plain(shape) and not any(_may_take(site, shape) for site in scene.sites.values())
-        for shape in {pod.shape for pod in pods}
-    )
+    if any(not scene.groups[id_].can_grow for id_ in scene.coming):
+        return False  # Those nodes may or may not come.
+    rooms = [(site, room) for site in scene.sites.values() if (room := _room(site)).gpu > 0]
+    return not any(room.holds(s.requests) and _may_suit(site, s) for site, room in rooms for s in shapes)
 
 
-def _may_take(site: Site, shape: Shape) -> bool:
-    """Whether a node has room for a pod, or will once its driver is in and its start-up taints are off."""
-    node = site.host.node
-    promised = (site.group and site.group.machine) or node
-    if (
-        site.leaving
-        or not (promised.allocatable.gpu or node.allocatable.gpu)
-        or (site.elastic and node.starting)
-    ):
-        return False
-    gpus = max(promised.allocatable.gpu, node.allocatable.gpu) - site.host.used.gpu
-    return site.host.free._replace(gpu=gpus).holds(shape.requests) and (
-        fit.suits(shape, node.labels, node.taints, node.name)
-        or fit.suits(shape, promised.labels, promised.taints)
-    )
+def _room(site: Site) -> Resources:
+    """What a GPU node will have free, once its driver is in and its terminating pods have gone."""
+    node, machine = site.host.node, site.group and site.group.machine
+    gpus = max(node.allocatable.gpu, machine.allocatable.gpu if machine else 0)
+    if not gpus or site.leaving or (site.elastic and node.starting):  # The last kind counts as coming.
+        return NOTHING
+    staying = [shape.requests.times(pods) for shape, pods in site.host.shapes.items()]
+    return node.allocatable._replace(gpu=gpus).minus(total(staying))
+
+
+def _may_suit(site: Site, shape: Shape) -> bool:
+    """Now, or once its start-up taints are off."""
+    node, machine = site.host.node, site.group and site.group.machine
+    as_promised = bool(machine and fit.suits(shape, machine.labels, machine.taints))
+    return as_promised or fit.suits(shape, node.labels, node.taints, node.name)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fleet.cluster import Pod, Shape
 from fleet.constraints import Taint
 from fleet.floor import Rates
+from fleet.groups import Group
 from fleet.resources import Resources
 
 
@@ -95,8 +96,8 @@ class Advice:
     """Sizes that groups should grow to, for replacements and head starts."""
     caps: Mapping[str, int] = field(default_factory=dict)
     """Sizes that groups should stop at for now, so that a batch is bought as a mix, and only once."""
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    """The sizes that groups had when those floors and caps were set."""
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    """The groups as they were when those floors and caps were set."""
     in_step: bool = False
     """Once any group has grown, nothing more is bought until the next plan."""
     mix: tuple[Kind, ...] = ()

@@ -52,7 +52,7 @@ class Planner:
             scene.now,
             registered={s.host.node.provider_id or s.name: s.pool.name for s in sites if s.pool},
             others=scene.others,
-            sizes=scene.sizes,
+            groups=scene.groups,
             rooms=rooms,
             minimums=utilisation.minimums(scene),
             mix=mix if features.look_ahead else (),

@@ -7,10 +7,12 @@ nodes that stay and the saving has come to outweigh moving them.
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fleet import marks, quantity
 from fleet.blockers import Blocker
 from fleet.cluster import Pod
+from fleet.resources import Resources
 from fleet.review import LEAST_SAVING, Review, patience, upset
 from fleet.scene import Site, pool_of
 from fleet.space import EFFORT, Move, Space, Trial
@@ -23,6 +25,8 @@ DRAIN_PATIENCE = 180.0
 """A released node that is not being drained by then is blocked by something that we cannot see."""
 FIRST_RETRY, LAST_RETRY = 900.0, 86_400.0
 """The wait doubles, since each try may have had a successor bought for it."""
+MOST_REFUSALS = 3
+"""After this many, no successor is bought for a node until its pods change."""
 CLAIM_TIME = 120.0
 """For this long a pending pod is expected to take free room. An older one is stuck on something else."""
 WORTH_WAITING = 120.0
@@ -43,10 +47,18 @@ class _Timers:
     """Since when it could have gone."""
     released: dict[str, float] = field(default_factory=dict)
     """Since when the autoscaler could have drained it."""
+    aboard: dict[str, set[str]] = field(default_factory=dict)
+    """The UIDs of the pods that it was released with."""
     tried: dict[str, float] = field(default_factory=dict)
     """When it was last examined in vain."""
     awaited: dict[str, float] = field(default_factory=dict)
     """When pods are first due on it, from nodes that are waiting to go."""
+
+
+class _Refusal(NamedTuple):
+    retry_at: float
+    times: int
+    needs: Resources
 
 
 class Releaser:
@@ -54,8 +66,7 @@ class Releaser:
 
     def __init__(self) -> None:
         self._last = self._next = _Timers()
-        self._refused: dict[str, tuple[float, float]] = {}
-        """By node: when to try again, and how long that wait was."""
+        self._refused: dict[str, _Refusal] = {}
 
     def screen(self, review: Review, hot: Mapping[str, str], blocked: Mapping[str, Blocker]) -> list[Site]:
         """Settle the nodes that need no weighing, and return the rest."""
@@ -77,9 +88,11 @@ class Releaser:
                 review.hold(site, "group-problem", site.group.problem)
             elif site.name in blocked:
                 review.hold(site, *blocked[site.name])
-            elif site.name in self._refused and now < self._refused[site.name][0] and site.host.evictees:
+            elif (
+                site.name in self._refused and now < self._refused[site.name].retry_at and site.host.evictees
+            ):
                 review.hold(site, *_REFUSED)
-                review.wake(self._refused[site.name][0])
+                review.wake(self._refused[site.name].retry_at)
             elif site.host.demand.pods and not scene.config.features.bring_home:
                 review.hold(site, "in-use", "it runs pods, and features.bring_home is off")
             elif site.host.demand.pods and not pace.disruption_budget.value:
@@ -118,11 +131,12 @@ class Releaser:
             if objection := _objection(review, site, trial, saving):
                 review.hold(site, *objection)
                 timers.tried[name] = now
-                if objection.code in ("needed", "minimum"):
+                if objection.code in ("needed", "minimum") and not self._is_hopeless(site):
                     needed.append(site)
                 continue
-            timers.unneeded[name] = last.unneeded.get(name, now)
-            settled = name in last.released or name in replaced
+            joined = name in last.aboard and not last.aboard[name].issuperset(_uids(site))
+            timers.unneeded[name] = now if joined else last.unneeded.get(name, now)
+            settled = (name in last.released and not joined) or name in replaced
             if wait := (None if settled else self._wait(review, site, moves, saving)):
                 review.hold(site, *wait)
             elif queue := review.queue(site) or self._refusal(review, site, moves):
@@ -136,6 +150,10 @@ class Releaser:
         if space.effort >= 0:
             timers.tried.clear()
         return needed
+
+    def _is_hopeless(self, site: Site) -> bool:
+        refusal = self._refused.get(site.name)
+        return bool(refusal and refusal.times >= MOST_REFUSALS and refusal.needs == site.host.needs)
 
     def _turn(self, site: Site, review: Review) -> tuple[bool, bool, float, tuple[float, str]]:
         """Releases under way, then empty nodes, then the least useful.
@@ -189,13 +207,18 @@ class Releaser:
         written = site.host.node.annotations.get(marks.STATE) == marks.RELEASED
         since = self._last.released.get(name, now) if written else now
         if moves and now >= since + DRAIN_PATIENCE:
-            wait = min(2 * self._refused[name][1], LAST_RETRY) if name in self._refused else FIRST_RETRY
-            self._refused[name] = (now + wait, wait)
+            before = self._refused[name].times if name in self._refused else 0
+            wait = min(FIRST_RETRY * 2 ** min(before, 10), LAST_RETRY)
+            self._refused[name] = _Refusal(now + wait, before + 1, site.host.needs)
             review.wake(now + wait)
             return _REFUSED
-        self._next.released[name] = since
+        self._next.released[name], self._next.aboard[name] = since, _uids(site)
         review.wake(since + DRAIN_PATIENCE)
         return None
+
+
+def _uids(site: Site) -> set[str]:
+    return {pod.uid for pod in site.host.evictees}
 
 
 def _is_spot(site: Site) -> bool:

@@ -47,6 +47,18 @@ def test_a_scale_out_during_the_move_is_no_failure():
     assert Story(1).move_fails(pending=2).code == "idle"
 
 
+def test_a_placeholder_that_loses_its_room_counts_against_the_moved_pods():
+    spare = shape(1, labels={marks.PLACEHOLDER: "h"}, priority=marks.PLACEHOLDER_PRIORITY)
+    story = Story(1)
+    story.world.node("s", spare, name="z")
+    story.world.node("s", WEB, name="n", taints=DRAINING)
+    story.verdict()
+    del story.world.hosts["z"]
+    story.world.node("s", WEB, name="n")
+    story.world.cluster_fields["pending"] = (pod(spare, unschedulable=True),)
+    assert "since a move failed" in story.verdict().reason
+
+
 def test_the_margin_lapses_after_a_day():
     story = Story(1)
     story.move_fails()

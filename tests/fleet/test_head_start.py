@@ -71,6 +71,33 @@ def test_a_node_that_goes_meanwhile_is_not_bought_again():
     assert story.beyond_target("min", 13.5) == {"one": 1}
 
 
+def test_a_node_that_goes_meanwhile_does_not_hide_that_the_order_was_placed():
+    story = Story()
+    story.world.node("one", TRAIN)
+    story.orders(1)
+    assert story.arrive(10).orders(13) == {"one": 1}
+    story.world.hosts.clear()
+    story.world.groups["one"] |= {"target": 1, "members": frozenset({"the new VM"})}
+    assert story.beyond_target("min", 15) == {}
+
+
+def test_a_pod_waits_for_the_gpu_of_one_that_is_terminating():
+    story = Story()
+    name = story.world.node("one")
+    story.world.hosts[name] = Host(story.world.hosts[name].node, (pod(TRAIN, terminating=True),))
+    story.orders(1)
+    assert story.arrive(10).orders(13) == {}
+
+
+def test_a_node_that_is_starting_takes_only_as_many_pods_as_it_holds():
+    story = Story()
+    story.world.node("one", ready=False)
+    story.orders(1)
+    assert story.arrive(10, 2).orders(13) == {"one": 1}
+    story.world.groups["one"]["ban"] = "out of stock"
+    assert story.orders(14) == {}
+
+
 def test_a_later_pod_takes_the_room_on_order_before_it_gets_a_node_of_its_own():
     story = Story().arrive(10, 3)
     story.buy({"four": 1})

@@ -56,6 +56,27 @@ def test_pods_are_steered_to_fixed_nodes_then_to_the_fullest_elastic_one():
     assert tainted(world) == {half, nearly_empty}
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_drain_or_a_swap_leaves_the_other_nodes_steered_as_they_were(seed):
+    rng, world = random.Random(seed), World().pool("l", L)
+    sizes = [shape(cores, app=f"app-{cores}") for cores in (1, 2, 3, 5)]
+    for _ in range(6):
+        world.node("l", *rng.choices(sizes, k=3))
+    before = tainted(world)
+    for name, host in list(world.hosts.items()):
+        swap = f'{{"at":0,"old":["{name}"],"buy":["us-central1-a/l"],"after":0}}'
+        draining = {"taints": (Taint(marks.DRAINING_TAINT, "", "NoSchedule"),)}
+        world.hosts[name] = Host(msgspec.structs.replace(host.node, **draining), host.pods)
+        assert tainted(world) == before | {name}
+        world.hosts[name] = Host(
+            msgspec.structs.replace(host.node, annotations={marks.REPLACES: swap}), host.pods
+        )
+        world.node("l", name="new", created=1)
+        assert tainted(world) == before | {name, "new"}
+        world.hosts[name] = host
+        del world.hosts["new"]
+
+
 def test_pods_that_no_fixed_node_could_ever_run_do_not_make_the_fixed_nodes_full():
     world = pools().pool("large", L)
     world.node("base", WEB)

@@ -185,6 +185,14 @@ def test_a_release_that_the_autoscaler_ignores_gives_its_turn_up():
     assert [run.wait(seconds)["away"] for seconds in (200, 1000, 900)] == ["refused", "refused", "idle"]
 
 
+def test_a_replica_that_lands_on_a_released_node_starts_its_idle_time_again():
+    run = Run(home_and_away())
+    assert [run.wait(100)["away"] for _ in range(2)] == ["idle", "empty"]
+    host = run.world.hosts["away"]
+    run.world.hosts["away"] = Host(host.node, (pod(shape(1), node="away"),))
+    assert [run.wait(seconds)["away"] for seconds in (1, 59, 1)] == ["idle", "idle", "consolidated"]
+
+
 def test_a_release_that_was_never_written_is_not_taken_for_refused():
     run = Run(home_and_away(shape(1)), writes=False)
     assert [run.wait(100)["away"] for _ in range(6)] == ["idle"] + ["consolidated"] * 5

@@ -161,6 +161,28 @@ def test_a_successor_that_stays_tainted_is_given_up():
     assert run.wait(400) == {"old": "needed", "new": "idle"}
 
 
+def test_after_a_swap_is_called_off_for_want_of_room_the_next_has_some_to_spare():
+    world = World().pool("s", S).pool("m", M).pool("l", L)
+    world.node("l", shape(2), name="old")
+    run = Run(world)
+    assert run.until_ordered() == {"s": 1}
+    world.node("s", shape(3, app="thief", safe_to_evict="false"), created=run.now)
+    assert run.wait()["old"] == "needed"
+    assert run.until_ordered() == {"m": 1}
+
+
+def test_successors_are_not_bought_for_ever_for_a_node_that_is_never_drained():
+    run, orders = lone_pod_on_a_large_node(), 0
+    while orders < 9 and run.until_ordered(4 * 3600):
+        orders += 1
+        run.world.node("s", name="new", created=run.now + orders)
+        assert [run.wait(seconds)["old"] for seconds in (9, 1, 200)] == ["replaced", "replaced", "refused"]
+        del run.world.hosts["new"]
+    assert orders == 3
+    run.world.node("l", shape(1), name="old")
+    assert run.until_ordered() == {"s": 1}
+
+
 def test_no_order_outlives_the_holds_being_turned_off():
     run = lone_pod_on_a_large_node()
     run.until_ordered()
