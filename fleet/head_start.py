@@ -53,6 +53,12 @@ def _are_simple(scene: Scene, pods: list[Pod]) -> bool:
         return False
     if any(not scene.groups[id_].can_grow for id_ in scene.coming):
         return False  # Those nodes may or may not come.
+    others = {pod.shape for pod in batches.unplaced(scene)} - shapes
+    machines = [
+        g.machine for g in scene.groups.values() if g.can_grow and g.machine and g.machine.allocatable.gpu
+    ]
+    if any(fit.takes(machine, shape) for machine in machines for shape in others):
+        return False  # Those pods would share the nodes, so all are best bought for together.
     rooms = [(site, room) for site in scene.sites.values() if (room := _room(site)).gpu > 0]
     return not any(room.holds(s.requests) and _may_suit(site, s) for site, room in rooms for s in shapes)
 

@@ -4,7 +4,7 @@ import pytest
 
 from fleet.bounds import bounds
 from fleet.cluster import Host
-from fleet.constraints import Taint
+from fleet.constraints import Taint, selector
 from fleet.planner import Planner
 from tests.builders import S, World, machine, pod, shape
 
@@ -128,6 +128,12 @@ def test_a_pod_whose_order_was_lost_is_left_to_the_autoscaler():
 )
 def test_whatever_is_in_doubt_is_left_to_the_autoscaler(doubt):
     assert Story().arrive(10, **doubt).orders(13) == {}
+
+
+def test_pods_that_would_share_the_gpu_nodes_are_bought_for_with_them():
+    assert Story().arrive(10).arrive(10, of=shape(3)).orders(13) == {}
+    elsewhere = shape(3, node_terms=(selector({"pool": "s"}),))
+    assert Story().arrive(10).arrive(10, of=elsewhere).orders(13) == {"one": 1}
 
 
 def test_it_keeps_to_the_switch_and_the_limits():
