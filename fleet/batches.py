@@ -5,7 +5,8 @@ that count, but a group's maximum can. So a group whose last node would be a poo
 short, and the pods left over get their own choice in the next loop.
 
 While nodes boot, the autoscaler deals the pending pods round them in no set order, and buys again whenever
-a large pod is left with no place. So once the ordered nodes would hold them all, every group is capped.
+a large pod is left with no place. If an older pod is left, it does not even wait for the rest of a new batch,
+and buys it piecemeal. So once the ordered nodes would hold all the pods, every group is capped.
 """
 
 import math
@@ -67,7 +68,7 @@ class Capper:
             return advice
         plain = all(map(is_plain, {pod.shape for pod in pods}))
         due = scene.coming & sum([grown for _, grown in self._orders], Counter[str]())
-        if plain and due.total() > 1 and not uncovered(scene, advice, pods, due):
+        if plain and due and not uncovered(scene, advice, pods, due):
             return replace(advice, caps=sizes)
         caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.coming))
         return replace(advice, caps=caps, in_step=plain)

@@ -61,6 +61,13 @@ def test_nothing_more_is_bought_for_pods_that_the_ordered_nodes_will_hold():
     assert order_after_three(pod(shape(9), unschedulable=True)) > 0
 
 
+def test_one_node_on_order_is_enough_to_make_the_next_batch_wait_for_a_plan():
+    world, planner = batch(3), Planner()
+    planner.plan(world.scene(0))
+    world.groups["l"]["target"] = 1
+    assert largest_order(world, 1, planner) == 0
+
+
 @pytest.mark.parametrize(
     "fields",
     [
