@@ -6,7 +6,7 @@ short, and the pods left over get their own choice in the next loop.
 
 While nodes boot, the autoscaler deals the pending pods round them in no set order, and buys again whenever
 a large pod is left with no place. If an older pod is left, it does not even wait for the rest of a new batch,
-and buys it piecemeal. So once the ordered nodes would hold all the pods, every group is capped.
+and buys it piecemeal. So once the ordered nodes would hold all but the newest pods, every group is capped.
 """
 
 import math
@@ -27,6 +27,8 @@ MOST_NODES = 50
 MOST_SHAPES = 200
 LEAST_GAIN = 0.03
 """As a share of the node not bought. The rest of the batch waits one loop longer for it."""
+GATHERING = 2.0
+"""Seconds for which a new pod waits for others, as the autoscaler itself means it to."""
 TRUST = 300.0
 """A node that is not Ready this long after its order may never be, so no purchase waits for it."""
 
@@ -48,10 +50,11 @@ class Capper:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
         self._orders: list[tuple[float, Counter[str]]] = []
+        self._ripe_at = math.inf
 
     @property
     def wake_at(self) -> float:
-        return self._orders[0][0] + TRUST if self._orders else math.inf
+        return min(self._ripe_at, self._orders[0][0] + TRUST if self._orders else math.inf)
 
     @property
     def bought_at(self) -> float:
@@ -62,13 +65,16 @@ class Capper:
         sizes = scene.sizes
         if grown := +Counter({id_: nodes - self._sizes.get(id_, nodes) for id_, nodes in sizes.items()}):
             self._orders.append((scene.now, grown))
-        self._sizes = sizes
+        self._sizes, self._ripe_at = sizes, math.inf
         self._orders = [order for order in self._orders if order[0] <= scene.now < order[0] + TRUST]
         if not (scene.config.features.mixed_purchases and (pods := _hopeful(scene))):
             return advice
         plain = all(map(is_plain, {pod.shape for pod in pods}))
         due = scene.coming & sum([grown for _, grown in self._orders], Counter[str]())
-        if plain and due and not uncovered(scene, advice, pods, due):
+        ripe = [pod for pod in pods if pod.created + GATHERING <= scene.now]
+        if plain and due and not uncovered(scene, advice, ripe, due):
+            ripening = (pod.created + GATHERING for pod in pods)
+            self._ripe_at = min([at for at in ripening if at > scene.now], default=math.inf)
             return replace(advice, caps=sizes)
         caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.coming))
         return replace(advice, caps=caps, in_step=plain)

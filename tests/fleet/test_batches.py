@@ -46,7 +46,7 @@ def test_a_smaller_pool_that_is_at_its_max_is_no_reason_for_a_cap():
     assert largest_order(world) == 10
 
 
-def order_after_three(*others, seconds=1):
+def order_after_three(*others, seconds=2):
     """Three nodes, which would hold the batch, were ordered that long ago."""
     world, planner = batch(18), Planner()
     world.cluster_fields["pending"] += others
@@ -61,11 +61,14 @@ def test_nothing_more_is_bought_for_pods_that_the_ordered_nodes_will_hold():
     assert order_after_three(pod(shape(9), unschedulable=True)) > 0
 
 
-def test_one_node_on_order_is_enough_to_make_the_next_batch_wait_for_a_plan():
+def test_while_a_node_boots_the_next_batch_has_two_seconds_to_gather():
     world, planner = batch(3), Planner()
     planner.plan(world.scene(0))
     world.groups["l"]["target"] = 1
-    assert largest_order(world, 1, planner) == 0
+    assert largest_order(world, 5, planner) == 0
+    world.cluster_fields["pending"] += (pod(shape(15), unschedulable=True, created=10),)
+    assert planner.plan(world.scene(10.5)).wake_at == 12
+    assert [largest_order(world, now, planner) for now in (11, 12)] == [0, 9]
 
 
 @pytest.mark.parametrize(
