@@ -76,9 +76,11 @@ class Autoscaler:
         world = self.world
         pods = [*world.pending, *(pod for node in world.draining for pod in node.pods)]
         # The autoscaler lists pods in no set order and renames upcoming nodes at every loop, so it deals
-        # mixed pods onto them afresh each time, and buys another node whenever a deal happens not to fit.
-        if len(world.booting) > 1 and len({pod.family for pod in pods}) > 1:
+        # pods onto them afresh each time. The pod left over may be an old one, which ends the wait for more,
+        # and with mixed pods it buys another node whenever a deal happens not to fit.
+        if world.booting:
             world.random.shuffle(pods)
+        if len(world.booting) > 1 and len({pod.family for pod in pods}) > 1:
             self.beat.wake(world.now)
         pods.sort(key=lambda pod: pod.family.placeholder)
         everywhere = world.open + world.booting if world.draining else world.booting
