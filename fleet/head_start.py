@@ -23,14 +23,15 @@ LATEST = 25.0
 def order(review: Review, advice: Advice, bought_at: float) -> tuple[Advice, tuple[Notice, ...]]:
     """The advice with any order added, and why. `bought_at` is when a group was last seen to grow."""
     scene = review.scene
-    pods = [pod for pod in batches.unplaced(scene) if pod.shape.requests.gpu]
+    unplaced = batches.unplaced(scene)
+    pods = [pod for pod in unplaced if pod.shape.requests.gpu]
     young = [pod for pod in pods if pod.created > max(bought_at, scene.now - LATEST)]
     if not (scene.config.features.gpu_head_start and young and len(pods) <= batches.MOST_NODES):
         return advice, ()
     newest = max(young, key=lambda pod: (pod.created, pod.key))
     review.wake(newest.created + QUIET)
     review.wake(min(pod.created for pod in young) + LATEST)
-    if scene.now < newest.created + QUIET or not _are_simple(scene, pods):
+    if scene.now < newest.created + QUIET or not _are_simple(scene, pods, unplaced):
         return advice, ()
     if batches.uncovered(scene, advice, [pod for pod in pods if pod not in young], scene.coming):
         return advice, ()
@@ -46,14 +47,14 @@ def order(review: Review, advice: Advice, bought_at: float) -> tuple[Advice, tup
     return replace(advice, floors=floors, caps=scene.sizes, in_step=True), (why,)
 
 
-def _are_simple(scene: Scene, pods: list[Pod]) -> bool:
+def _are_simple(scene: Scene, pods: list[Pod], unplaced: list[Pod]) -> bool:
     """Whether the autoscaler is sure to find that these pods need new nodes, and nothing else."""
     shapes = {pod.shape for pod in pods}
     if any(pod.provided_for or pod.terminating for pod in pods) or not all(map(batches.is_plain, shapes)):
         return False
     if any(not scene.groups[id_].can_grow for id_ in scene.coming):
         return False  # Those nodes may or may not come.
-    others = {pod.shape for pod in batches.unplaced(scene)} - shapes
+    others = {pod.shape for pod in unplaced} - shapes
     machines = [
         g.machine for g in scene.groups.values() if g.can_grow and g.machine and g.machine.allocatable.gpu
     ]

@@ -62,21 +62,13 @@ def test_an_order_lapses_when_the_autoscaler_has_just_bought_something_else():
     assert story.beyond_target("min", 13.5) == story.orders(14) == {}
 
 
-def test_a_node_that_goes_meanwhile_is_not_bought_again():
+def test_a_node_that_goes_meanwhile_is_not_bought_again_and_does_not_hide_the_purchase():
     story = Story()
     story.world.node("one", TRAIN)
     story.orders(1)
     assert story.arrive(10).orders(13) == {"one": 1}
     story.world.hosts.clear()
     assert story.beyond_target("min", 13.5) == {"one": 1}
-
-
-def test_a_node_that_goes_meanwhile_does_not_hide_that_the_order_was_placed():
-    story = Story()
-    story.world.node("one", TRAIN)
-    story.orders(1)
-    assert story.arrive(10).orders(13) == {"one": 1}
-    story.world.hosts.clear()
     story.world.groups["one"] |= {"target": 1, "members": frozenset({"the new VM"})}
     assert story.beyond_target("min", 15) == {}
 
