@@ -22,6 +22,8 @@ def mark(node: Node, wanted: NodeMarks, writer: str = "") -> Patch | None:
     ours = _our_annotations(node.annotations)
     theirs = node.annotations.keys() - ours.keys()
     annotations = dict(wanted.annotations)
+    if writer and marks.DELETING in ours:  # It is the provider's, and only cleanup takes it off here.
+        annotations[marks.DELETING] = ours[marks.DELETING]
     if wanted.state == marks.RELEASED:
         annotations[marks.STATE] = marks.RELEASED
     elif wanted.state == marks.HELD and marks.SCALE_DOWN_DISABLED not in theirs:

@@ -41,6 +41,11 @@ class Group:
     """Why it must not grow just now: a stockout or quota error, its own or one whose cause it shares."""
     problem: str = ""
     """Why it cannot be driven at all just now: refused as unsafe, missing, or not read lately."""
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+    """The members that are not what the next node would be, by provider id."""
+
+    def machine_of(self, provider_id: str) -> Machine | None:
+        return self.machines.get(provider_id, self.machine)
 
     @property
     def can_grow(self) -> bool:

@@ -10,6 +10,8 @@ STATE = PREFIX + "state"
 HELD, RELEASED = "held", "released"
 REPLACES = PREFIX + "replacement"
 """Node annotation on a node that is being replaced: the purchase it waits for, as JSON."""
+DELETING = PREFIX + "deleting"
+"""Node annotation: a deletion that the autoscaler asked for, which Compute Engine has yet to take."""
 WRITER = PREFIX + "writer"
 """Node annotation beside a load taint: the replica that placed it, which alone lifts it on stopping."""
 

@@ -47,6 +47,15 @@ class Features(Section):
     """Allow a running Job to be evicted to save money, if it would lose little work."""
 
 
+class Autoscaler(Section):
+    """The cluster-autoscaler that runs beside Spillway. The Helm chart fills this in."""
+
+    version: str = Field("", pattern=r"^(v?1\.[0-9]+(\.[0-9]+.*)?)?$")
+    """Its version, such as "1.36.1"."""
+    flags: tuple[str, ...] | None = None
+    """Its command line, each flag as --name=value. Unstated, it is read from the autoscaler's pod."""
+
+
 class Config(Section):
     project: str = Field(pattern=r"^[a-z0-9][-a-z0-9.:]{0,99}$")
     """The Google Cloud project that holds the MIGs."""
@@ -62,6 +71,8 @@ class Config(Section):
     """Room to keep free for pods that have not arrived."""
     load: Load | None = None
     """Keep pods off nodes that are really busy. Off when absent."""
+    autoscaler: Autoscaler = Autoscaler()
+    """The autoscaler's version and flags, so that Spillway can agree with it."""
     provider: Provider = Provider()
     """The cloud provider's listener."""
     expander: Expander = Expander()

@@ -20,6 +20,7 @@ class Pace(NamedTuple):
     disruption_budget: Portion = Portion(0.2, True)
     thrift: float = 1.0
     """Speed against cost: how much a saving counts beside the pods it would move."""
+    disruptive_idle_time: float = 600.0
 
 
 CLASSES: dict[str | None, Pace] = {
@@ -57,6 +58,8 @@ class Pool(Section):
     """How many of its nodes may be drained at once. Empty and dead nodes do not count."""
     thrift: float | None = Field(None, gt=0, le=100)
     """Speed against cost: how much a saving counts beside the pods it would move."""
+    disruptive_idle_time: Duration | None = None
+    """How long a node must be unneeded and under half full before a move that disrupts a workload."""
     schedules: tuple[Schedule, ...] = ()
     """Times at which its minimum is higher."""
     utilisation: Utilisation | None = None
