@@ -108,6 +108,21 @@ def test_extra_flags_override_and_keep_their_values():
     assert [given[flag] for flag in extra] == ["5s", "6400000", "false", "0"]
 
 
+@pytest.mark.parametrize("values", [{}, {"split": SPLIT}])
+def test_spillway_is_told_the_autoscalers_version_and_arguments(values):
+    extra = {"skip-nodes-with-local-storage": False, "startup-taint": ["acme.io/a", "acme.io/b"]}
+    chart = render(autoscaler={"version": "1.33", "extraFlags": extra}, **values)
+    told, container = config(chart).autoscaler, chart.container("cluster-autoscaler")
+    assert container["image"].endswith(f":v{told.version}")
+    assert list(told.flags) == container["args"]
+    assert {"--startup-taint=acme.io/a", "--startup-taint=acme.io/b"} < set(told.flags)
+
+
+def test_a_dry_run_is_told_of_the_autoscaler_that_would_run_and_needs_no_known_release():
+    assert config(render(dryRun=True)).autoscaler == config(render()).autoscaler
+    assert config(render(dryRun=True, autoscaler={"version": "1.29"})).autoscaler.version == ""
+
+
 def test_spillway_starts_first_stops_last_and_is_the_autoscalers_liveness():
     chart = render()
     (spillway,), (autoscaler,) = (chart.pod("spillway")[key] for key in ("initContainers", "containers"))
@@ -226,6 +241,7 @@ def test_a_users_text_stays_text(words):
         chart.find("Deployment", "spillway")["spec"]["template"]["metadata"]["annotations"]["note"] == words
     )
     assert f"--cluster-name={words}" in chart.container("cluster-autoscaler")["args"]
+    assert f"--cluster-name={words}" in config(chart).autoscaler.flags
     assert f"# {words}\n" in config_text(chart)
 
 
@@ -240,6 +256,7 @@ def test_a_users_text_stays_text(words):
         ({"configFile": FILE + "\tlimits: {}"}, "spillway validate"),
         ({"configFile": FILE + "http: {listen: ':80'}"}, "takes care of `http`"),
         ({"configFile": FILE + "kubernetes: {kubeconfig: admin.conf}"}, "takes care of `kubernetes`"),
+        ({"configFile": FILE + "autoscaler: {version: '1.36'}"}, "takes care of `autoscaler`"),
         ({"configFile": json.dumps(yaml.safe_load(FILE))}, "one YAML document"),
         ({"configFile": FILE + "---\n"}, "one YAML document"),
         ({"configFile": FILE + "load: {source: metrics-server, extender: {}}"}, "load.extender.listen"),

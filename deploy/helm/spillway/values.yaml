@@ -1,4 +1,4 @@
-# Spillway's configuration. Give one of the two; the chart adds `provider`, `expander` and `http`.
+# Spillway's configuration. Give one of the two; the chart adds `autoscaler`, `provider`, `expander` and `http`.
 # A file, kept as written: --set-file configFile=spillway.yaml
 configFile: ""
 # Or the same keys, inline.
@@ -36,7 +36,7 @@ autoscaler:
   repository: registry.k8s.io/autoscaling/cluster-autoscaler
   # Autoscalers that share a lease in one namespace never act at once. The status ConfigMap is LEASE-status.
   lease: cluster-autoscaler
-  # Flags without their dashes. They override the chart's.
+  # Flags without their dashes. They override the chart's. A list repeats its flag.
   extraFlags: {}
   # ClusterRole rules that such flags need.
   extraRules: []

@@ -2,10 +2,11 @@
 {{- $newest := dict "1.30" "1.30.7" "1.31" "1.31.5" "1.32" "1.32.7" "1.33" "1.33.6" "1.34" "1.34.5" "1.35" "1.35.2" "1.36" "1.36.1" -}}
 {{- $given := trimPrefix "v" .Values.autoscaler.version -}}
 {{- $release := regexFind `[0-9]+\.[0-9]+` ($given | default .Capabilities.KubeVersion.Version) -}}
-{{- if not (hasKey $newest $release) -}}
+{{- if hasKey $newest $release -}}
+{{- ternary (get $newest $release) $given (has $given (list "" $release)) -}}
+{{- else if not .Values.dryRun -}}
 {{- fail (printf "Spillway does not know cluster-autoscaler %s; set autoscaler.version to a release of %s" $release (keys $newest | sortAlpha | join ", ")) -}}
 {{- end -}}
-{{- ternary (get $newest $release) $given (has $given (list "" $release)) -}}
 {{- end }}
 
 {{/* What `spillway flags` prints. A test holds the two equal. */}}
@@ -51,19 +52,25 @@ cacert: /etc/spillway-tls/ca.crt
 {{- end }}
 {{- end }}
 
-{{- define "spillway.autoscalerContainer" -}}
+{{/* The autoscaler's arguments, as a YAML list. */}}
+{{- define "spillway.autoscalerArgs" -}}
 {{- $flags := merge (include "spillway.flags" . | fromYaml) (include "spillway.placeFlags" . | fromYaml) -}}
 {{- range $flag, $value := .Values.autoscaler.extraFlags -}}
-{{- /* As JSON, or a large number would come out like 6.4e+06. */ -}}
-{{- $_ := set $flags $flag (ternary $value (toJson $value) (kindIs "string" $value)) -}}
+{{- $_ := set $flags $flag $value -}}
 {{- end -}}
+{{- range $flag, $values := $flags }}
+{{- range $value := ternary $values (list $values) (kindIs "slice" $values) }}
+{{- /* As JSON, or a large number would come out like 6.4e+06. */}}
+- {{ printf "--%s=%s" $flag (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "spillway.autoscalerContainer" -}}
 name: cluster-autoscaler
 image: {{ printf "%s:v%s" .Values.autoscaler.repository (include "spillway.autoscalerVersion" .) | quote }}
 command: [/cluster-autoscaler]
-args:
-  {{- range $flag, $value := $flags }}
-  - {{ printf "--%s=%s" $flag $value | quote }}
-  {{- end }}
+args: {{- include "spillway.autoscalerArgs" . | trim | nindent 2 }}
 ports:
   - {name: autoscaler, containerPort: {{ .Values.ports.autoscaler }}}
 readinessProbe:

@@ -13,12 +13,19 @@
 {{- fail (printf "the chart takes care of `%s`; remove it from the configuration (see the values ports and split)" .) -}}
 {{- end -}}
 {{- end -}}
+{{- if hasKey $config "autoscaler" -}}
+{{- fail "the chart takes care of `autoscaler`; remove it from the configuration (see the values autoscaler.version and autoscaler.extraFlags)" -}}
+{{- end -}}
 {{- $text -}}
 {{- end }}
 
-{{- define "spillway.listeners" -}}
+{{/* The keys that the chart adds. A dry run is told of the autoscaler that it would run beside. */}}
+{{- define "spillway.added" -}}
 {{- $ports := .Values.ports -}}
 {{- $host := ternary .Values.listenAddress "127.0.0.1" .Values.split.enabled -}}
+autoscaler:
+  version: {{ include "spillway.autoscalerVersion" . | quote }}
+  flags: {{- include "spillway.autoscalerArgs" . | trim | nindent 4 }}
 provider:
   listen: {{ include "spillway.address" (list $host $ports.provider) | quote }}
   {{- if .Values.split.enabled }}
@@ -36,7 +43,7 @@ http:
 {{- end }}
 
 {{- define "spillway.config" -}}
-{{- $text := printf "%s\n\n# Added by the Helm chart.\n%s\n" (include "spillway.given" .) (include "spillway.listeners" .) -}}
+{{- $text := printf "%s\n\n# Added by the Helm chart.\n%s\n" (include "spillway.given" .) (include "spillway.added" .) -}}
 {{- if not (fromYaml $text).http -}}
 {{- fail "the chart cannot add to configFile; write it as one YAML document in UTF-8, with its top-level keys unindented" -}}
 {{- end -}}
