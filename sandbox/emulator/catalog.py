@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from sandbox.emulator.state import Json
+from sandbox.emulator.state import Json, is_spot
 
 _SHARED_CORE = {
     "e2-micro": (2, 1024),
@@ -80,11 +80,6 @@ def instance_template(
         ],
         "scheduling": {"provisioningModel": "SPOT" if spot else "STANDARD", "preemptible": spot},
     }
-
-
-def is_spot(properties: Json) -> bool:
-    scheduling = properties.get("scheduling", {})
-    return bool(scheduling.get("provisioningModel") == "SPOT" or scheduling.get("preemptible"))
 
 
 def quota_needed(properties: Json, machine: Json, spot_has_quota: bool) -> dict[str, int]:

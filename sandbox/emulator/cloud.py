@@ -15,7 +15,7 @@ from typing import Any, Self
 from fleet.config.migs import region_of
 from sandbox.emulator import catalog
 from sandbox.emulator.faults import Fault, Kind
-from sandbox.emulator.state import Call, Error, Json, Mig, Operation, Vm, Write
+from sandbox.emulator.state import Call, Error, Json, Mig, Operation, Vm, Write, is_spot
 
 
 class Cloud:
@@ -92,15 +92,20 @@ class Cloud:
             mig.autoscaler, mig.boot_time = autoscaler, None
             return mig
 
-    def set_template(self, id: str, template: str | Json, regional: bool = False) -> None:
-        """Give a MIG a new template. Its VMs keep the old one."""
+    def set_template(self, id: str, template: str | Json, regional: bool = False, canary: int = 0) -> str:
+        """Give a MIG a new template, or a second one for `canary` of its VMs, and return its key.
+
+        The VMs that it has keep theirs.
+        """
         with self:
             mig = self.migs[id]
             scope = f"regions/{region_of(mig.location)}" if regional else "global"
-            mig.template = f"{scope}/instanceTemplates/{mig.name}-{next(self._serial)}"
-            self.templates[mig.template] = (
+            key = f"{scope}/instanceTemplates/{mig.name}-{next(self._serial)}"
+            self.templates[key] = (
                 catalog.instance_template(template) if isinstance(template, str) else template
             )
+            mig.template, mig.canary = (mig.template, (key, canary)) if canary else (key, None)
+            return key
 
     def delete_mig(self, id: str) -> None:
         with self:
@@ -120,6 +125,12 @@ class Cloud:
                 self._release(vm)
                 vm.action = "RECREATING"
                 self.after(self.retry_time, lambda: self._attempt(vm))
+
+    def update(self, vm: Vm) -> None:
+        """Recreate a VM from its MIG's present template, as a rolling update does."""
+        with self:
+            vm.template = self.migs[vm.mig].next_template
+            self.preempt(vm)
 
     def stock_out(self, zone: str = "", machine: str = "", spot: bool | None = None) -> None:
         """New VMs fail in a zone (or all), for machine types with a prefix, for Spot, on-demand or both."""
@@ -141,8 +152,15 @@ class Cloud:
             self.faults.append(Fault(kind, on, where, times, seconds))
             return self.faults[-1]
 
+    def outage(self, seconds: float | None = None) -> None:
+        """Answer every call with 503, for so long or until `heal`. VMs go on booting and running."""
+        with self:
+            fault = self.fail("unavailable", times=None)
+            if seconds is not None:
+                self.after(seconds, lambda: setattr(fault, "times", 0))
+
     def heal(self) -> None:
-        """End every fault made by `fail`."""
+        """End every fault made by `fail` or `outage`."""
         with self:
             self.faults.clear()
 
@@ -176,7 +194,8 @@ class Cloud:
         for name in names:
             zone = min(mig.zones, key=population.__getitem__)
             population[zone] += 1
-            mig.vms[name] = Vm(self.project, zone, name, mig.id, mig.template)
+            template = mig.next_template
+            mig.vms[name] = Vm(self.project, zone, name, mig.id, template, self.templates[template])
             mig.target += 1
             self._attempt(mig.vms[name])
 
@@ -201,12 +220,19 @@ class Cloud:
     def _attempt(self, vm: Vm) -> None:
         if vm.action == "DELETING":
             return
-        mig, region, properties = self.migs[vm.mig], region_of(vm.zone), self.templates[vm.template]
-        machine = self.machine_type(properties["machineType"]) or {"guestCpus": 0}
-        needed = catalog.quota_needed(
-            properties, machine, self.quotas.get((region, "PREEMPTIBLE_CPUS"), 0) > 0
-        )
-        if error := mig.error or self._over_quota(region, needed) or self._out_of_stock(vm.zone, properties):
+        mig, region = self.migs[vm.mig], region_of(vm.zone)
+        if vm.template not in self.templates:
+            vm.template = mig.next_template
+        template = self.templates[vm.template]
+        for name in mig.flexible_types or [template["machineType"]]:
+            vm.properties = template | {"machineType": name}
+            machine = self.machine_type(name) or {"guestCpus": 0}
+            spot_has_quota = self.quotas.get((region, "PREEMPTIBLE_CPUS"), 0) > 0
+            needed = catalog.quota_needed(vm.properties, machine, spot_has_quota)
+            error = mig.error or self._over_quota(region, needed)
+            if not (error := error or self._out_of_stock(vm.zone, vm.properties)):
+                break
+        if error:
             vm.error = Error(error.code, f"Instance '{vm.name}' creation failed: {error.message}")
             self.after(max(self.retry_time, 0.01), lambda: self._attempt(vm))
             return
@@ -237,7 +263,7 @@ class Cloud:
         for where, prefix, spot in self._stockouts:
             kind = properties["machineType"].startswith(prefix) and spot in (
                 None,
-                catalog.is_spot(properties),
+                is_spot(properties),
             )
             if kind and where in ("", zone):
                 return Error(

@@ -28,6 +28,11 @@ def scope_of(location: str) -> str:
     return f"regions/{location}" if region_of(location) == location else f"zones/{location}"
 
 
+def is_spot(properties: Json) -> bool:
+    scheduling = properties.get("scheduling", {})
+    return bool(scheduling.get("provisioningModel") == "SPOT" or scheduling.get("preemptible"))
+
+
 @dataclass(eq=False)
 class Vm:
     """A managed instance. It is listed from the moment it is ordered, but has no id until it exists."""
@@ -37,6 +42,9 @@ class Vm:
     name: str
     mig: str
     template: str
+    """The key in `Cloud.templates` of the template that it is made from, which may since have gone."""
+    properties: Json
+    """That template's properties, with the machine type that a flexible MIG picked."""
     action: str = "CREATING"
     status: str = ""
     id: int = 0
@@ -52,6 +60,14 @@ class Vm:
     def running(self) -> bool:
         return self.status == "RUNNING"
 
+    @property
+    def machine_type(self) -> str:
+        return str(self.properties["machineType"])
+
+    @property
+    def spot(self) -> bool:
+        return is_spot(self.properties)
+
 
 @dataclass(eq=False)
 class Mig:
@@ -61,7 +77,9 @@ class Mig:
     """The key of its template in `Cloud.templates`."""
     zones: tuple[str, ...]
     fields: Json
-    """Laid over its JSON, for settings the model does not act on: `versions`, `allInstancesConfig`, ..."""
+    """Laid over its JSON: `baseInstanceName`, `instanceFlexibilityPolicy`, `allInstancesConfig`, ..."""
+    canary: tuple[str, int] | None = None
+    """The template of a second version, and how many VMs are to be made from it."""
     target: int = 0
     vms: dict[str, Vm] = field(default_factory=dict)
     autoscaler: str = ""
@@ -77,6 +95,19 @@ class Mig:
     @property
     def regional(self) -> bool:
         return region_of(self.location) == self.location
+
+    @property
+    def flexible_types(self) -> list[str]:
+        """The machine types that replace its template's, best rank first."""
+        selections = self.fields.get("instanceFlexibilityPolicy", {}).get("instanceSelections", {})
+        ranked = sorted(selections.values(), key=lambda each: each.get("rank", 0))
+        return [name for each in ranked for name in each["machineTypes"]]
+
+    @property
+    def next_template(self) -> str:
+        if self.canary and sum(vm.template == self.canary[0] for vm in self.staying) < self.canary[1]:
+            return self.canary[0]
+        return self.template
 
     @property
     def running(self) -> list[Vm]:

@@ -39,6 +39,13 @@ def manager(cloud: Cloud, mig: Mig) -> Json:
         "updatePolicy": {"type": "OPPORTUNISTIC"},
         "listManagedInstancesResults": "PAGELESS",
     }
+    if mig.canary:
+        key, size = mig.canary
+        calculated = min(size, mig.target)
+        view["versions"][0]["targetSize"]["calculated"] -= calculated
+        view["versions"].append(
+            {"instanceTemplate": link(cloud, key), "targetSize": {"fixed": size, "calculated": calculated}}
+        )
     if mig.autoscaler:
         view["status"]["autoscaler"] = autoscaler(cloud, mig)["selfLink"]
     if mig.regional:
@@ -64,6 +71,8 @@ def managed_instance(cloud: Cloud, vm: Vm) -> Json:
     }
     if vm.id:
         view |= {"id": str(vm.id), "instanceStatus": vm.status}
+        if cloud.migs[vm.mig].flexible_types:
+            view["propertiesFromFlexibilityPolicy"] = {"machineType": vm.machine_type}
     if vm.action in ("CREATING", "RECREATING"):
         view["lastAttempt"] = {"errors": {"errors": [vm.error._asdict()]}} if vm.error else {}
     return view

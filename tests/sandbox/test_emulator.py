@@ -169,6 +169,51 @@ def test_a_preempted_vm_returns_under_its_name_with_a_new_id(cloud, migs, clock)
     assert listed(migs)[vm.name].id not in (0, before)
 
 
+def test_a_vm_keeps_its_template_until_it_is_updated(cloud, migs, clock):
+    kept, updated = cloud.vms()
+    cloud.set_template(WEB, instance_template("n2-standard-16", spot=True))
+    create(migs, "new")
+    cloud.preempt(kept)
+    cloud.update(updated)
+    clock.now = 35
+    made = [(vm.machine_type, vm.spot) for vm in cloud.vms()]
+    assert made == [("n2-standard-4", False), ("n2-standard-16", True), ("n2-standard-16", True)]
+    assert all(listed(migs)[vm.name].version.instance_template.endswith(vm.template) for vm in cloud.vms())
+
+
+def test_a_canary_version_is_filled_first(cloud, migs):
+    cloud.set_template(WEB, "n2-standard-8", canary=1)
+    create(migs, "canary", "usual")
+    assert [vm.machine_type for vm in cloud.vms()[2:]] == ["n2-standard-8", "n2-standard-4"]
+    assert [version.target_size.calculated for version in migs.get(**MIG).versions] == [3, 1]
+
+
+def test_a_flexible_mig_takes_the_best_ranked_type_in_stock(cloud, client):
+    selections = {
+        "second": {"rank": 2, "machineTypes": ["e2-standard-4"]},
+        "first": {"rank": 1, "machineTypes": ["n2-standard-8"]},
+    }
+    cloud.add_mig(f"{REGION}/flex", size=1, instanceFlexibilityPolicy={"instanceSelections": selections})
+    cloud.stock_out(machine="n2-")
+    cloud.resize(f"{REGION}/flex", 2)
+    vms = client(gce.RegionInstanceGroupManagersClient).list_managed_instances(
+        project=PROJECT, region=REGION, instance_group_manager="flex"
+    )
+    types = [vm.properties_from_flexibility_policy.machine_type for vm in vms]
+    assert types == ["n2-standard-8", "e2-standard-4"]
+
+
+def test_an_outage_refuses_every_call_while_vms_boot(cloud, migs, clock):
+    create(migs, "new")
+    cloud.outage(60)
+    clock.now = 59
+    with pytest.raises(exceptions.ServiceUnavailable):
+        listed(migs)
+    assert len(cloud.mig(WEB).running) == 3
+    clock.now = 60
+    assert len(listed(migs)) == 3
+
+
 def test_one_stranger_fails_a_deletion_unless_skipped(cloud, migs):
     name = cloud.vms()[0].name
     assert delete(migs, name, "stranger").error.errors
