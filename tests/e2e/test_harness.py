@@ -1,11 +1,14 @@
 """The harness itself: other tests trust what it reports."""
 
+import time
+
 import pytest
 import requests
 
-from tests.harness import tools
+from tests.harness import M, S, tools
+from tests.harness.disks import SELECTED_NODE, ZONE
 from tests.harness.kube import Kube, KubeError
-from tests.harness.kubelet import RUNS_FOR
+from tests.harness.kubelet import GPU, READY_IN, RUNS_FOR, STOPS_IN
 
 
 def test_vms_become_nodes_that_run_pods_and_leave_with_them(cluster):
@@ -25,6 +28,91 @@ def test_vms_become_nodes_that_run_pods_and_leave_with_them(cluster):
     cluster.until(lambda: cluster.running("web") == 3)
     cluster.cloud.resize(mig, 1)
     cluster.until(lambda: len(cluster.nodes()) == len(cluster.pods("web", "Running")) == 1)
+
+
+def test_pods_take_time_to_start_and_stop_and_no_dip_in_readiness_is_missed(cluster):
+    cluster.fixed("base", 1, S)
+    cluster.deploy("web", 2)
+    slow = {READY_IN: "600", STOPS_IN: "600"}
+    cluster.bare_pod("slow", annotations=slow, terminationGracePeriodSeconds=4)
+    cluster.until(lambda: cluster.ready("web") == 2 and cluster.running("slow"))
+    assert cluster.ready("slow") == 0
+
+    web, deleted = cluster.watch_ready("web"), time.monotonic()
+    cluster.kube.delete("pods/slow")
+    cluster.rollout("web")
+    cluster.until(lambda: not cluster.kube.list("pods", labelSelector="app=slow"))
+    assert time.monotonic() - deleted >= 4
+    cluster.until(lambda: cluster.rolled_out("web"))
+    assert web.least == 2
+
+    cluster.cloud.retry_time = 1
+    cluster.cloud.preempt(cluster.cloud.vms()[0])
+    cluster.until(lambda: web.least == 0 and web.now == 2)
+
+
+def test_a_node_is_ready_before_its_gpus_and_while_its_startup_taint_is_on(cluster):
+    taint = "startup-taint.cluster-autoscaler.kubernetes.io/network=down:NoSchedule"
+    gpus = {"nvidia-tesla-t4": 1}
+    cluster.fixed("gpu", 1, S.but(gpus=gpus, driver_time=8, startup_taints=(taint,), startup_time=8))
+    (node,) = cluster.nodes(ready=True).values()
+    assert GPU not in node["status"]["allocatable"]
+    assert [each["value"] for each in node["spec"]["taints"]] == ["down"]
+    assert not [label for label in node["metadata"]["labels"] if "gke" in label]
+
+    cluster.deploy("model", 1, gpus=1)
+    cluster.until(lambda: cluster.ready("model"))
+
+
+def test_a_node_is_of_the_template_that_its_vm_was_made_from(cluster):
+    (mig,) = cluster.elastic("burst", S)
+    cluster.cloud.resize(mig, 1)
+    cluster.change_template("burst", M.but(type="t2a-standard-8"))
+    cluster.cloud.resize(mig, 2)
+    cluster.until(lambda: len(cluster.nodes()) == 2)
+    assert [
+        (node["status"]["capacity"]["cpu"], node["metadata"]["labels"]["kubernetes.io/arch"])
+        for node in cluster.nodes().values()
+    ] == [("4", "amd64"), ("8", "arm64")]
+
+
+def test_disks_are_made_late_in_their_pods_zone_and_only_so_many_attach(cluster):
+    cluster.fixed("base", 1, S.but(disk_limit=1), zones="ab")
+    cluster.storage_class("balanced", provision_time=4)
+    cluster.stateful_set("db", 3, "balanced")
+
+    def selected():
+        claims = cluster.kube.list("persistentvolumeclaims")
+        return [claim for claim in claims if SELECTED_NODE in claim["metadata"].get("annotations", {})]
+
+    assert cluster.until(selected)[0]["status"]["phase"] == "Pending"
+    cluster.until(lambda: cluster.ready("db") == 2)
+    cluster.stays(lambda: cluster.running("db") == 2, 2)
+    terms = [
+        v["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]
+        for v in cluster.kube.list("persistentvolumes")
+    ]
+    assert sorted((e["key"], *e["values"]) for term in terms for e in term["matchExpressions"]) == [
+        (ZONE, "us-central1-a"),
+        (ZONE, "us-central1-b"),
+    ]
+
+
+def test_a_pod_waits_for_a_disk_that_is_held_elsewhere_or_cannot_attach(cluster):
+    cluster.fixed("e2", 2, S)
+    cluster.fixed("n4", 1, S.but(type="n4-standard-4"))
+    cluster.storage_class("balanced", provision_time=0)
+    (one, other), (n4,) = cluster.nodes("e2"), cluster.nodes("n4")
+    shared, own = cluster.claim("shared", "balanced"), cluster.claim("own", "balanced")
+    cluster.bare_pod("first", volumes=[shared], nodeSelector={"kubernetes.io/hostname": one})
+    cluster.bare_pod("misfit", volumes=[own], nodeSelector={"kubernetes.io/hostname": n4})
+    cluster.until(lambda: cluster.running("first") and cluster.pods("misfit")[0]["spec"].get("nodeName"))
+    cluster.bare_pod("second", volumes=[shared], nodeName=other)
+    cluster.stays(lambda: cluster.running() == 1, 2)
+
+    cluster.kube.delete("pods/first")
+    cluster.until(lambda: cluster.ready("second"))
+    assert cluster.running("misfit") == 0
 
 
 def test_service_accounts_are_bound_by_rbac_and_the_link_can_be_cut(cluster):

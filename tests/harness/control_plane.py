@@ -19,7 +19,8 @@ from tests.harness.tools import tool
 USERS = ("admin", "scheduler", "controller-manager", "kubelet", "autoscaler", "spillway")
 CONTROLLERS = (
     "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace,"
-    "serviceaccount,nodelifecycle,taint-eviction-controller,podgc"
+    "serviceaccount,nodelifecycle,taint-eviction-controller,podgc,cronjob,ttl-after-finished,"
+    "persistentvolume-binder,pvc-protection,pv-protection"
 )
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
 _AUDIT = {

@@ -1,5 +1,6 @@
 """Just enough of a Kubernetes client: paths in, dicts out. It shares no code with the product's."""
 
+import contextlib
 import json
 import threading
 
@@ -7,20 +8,34 @@ import requests
 
 _GROUPS = {
     "apis/apps/v1": ("deployments", "daemonsets", "replicasets", "statefulsets"),
-    "apis/batch/v1": ("jobs",),
+    "apis/batch/v1": ("jobs", "cronjobs"),
+    "apis/storage.k8s.io/v1": ("storageclasses", "csinodes", "csidrivers"),
     "apis/policy/v1": ("poddisruptionbudgets",),
     "apis/coordination.k8s.io/v1": ("leases",),
     "apis/scheduling.k8s.io/v1": ("priorityclasses",),
     "apis/autoscaling/v2": ("horizontalpodautoscalers",),
     "apis/rbac.authorization.k8s.io/v1": ("roles", "rolebindings", "clusterroles", "clusterrolebindings"),
 }
-_UNNAMESPACED = ("nodes", "namespaces", "priorityclasses", "clusterroles", "clusterrolebindings")
+_UNNAMESPACED = (
+    *("nodes", "namespaces", "priorityclasses", "clusterroles", "clusterrolebindings"),
+    *("persistentvolumes", "storageclasses", "csinodes", "csidrivers"),
+)
 
 
 class KubeError(Exception):
     def __init__(self, response):
         super().__init__(f"{response.request.method} {response.url}: {response.text[:1000]}")
         self.status = response.status_code
+
+
+@contextlib.contextmanager
+def unless(*statuses):
+    """Ignore a refusal with one of these statuses."""
+    try:
+        yield
+    except KubeError as error:
+        if error.status not in statuses:
+            raise
 
 
 class Kube:

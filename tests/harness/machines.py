@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from sandbox.emulator import instance_template
 
+_ARM = ("t2a", "c4a", "n4a")
+
 
 @dataclass(frozen=True)
 class NodeKind:
@@ -19,6 +21,19 @@ class NodeKind:
     """Each as key=value:Effect."""
     gpus: dict = field(default_factory=dict)
     kube_env: bool = True
+    arch: str = ""
+    """Unless stated, that of its machine family."""
+    driver_time: float = 2.0
+    """Seconds from Ready until the device plugin offers its GPUs."""
+    startup_taints: tuple = ()
+    """Like `taints`, but lifted from a node `startup_time` seconds after it is Ready."""
+    startup_time: float = 2.0
+    disk_limit: int = 127
+    """How many volumes it attaches."""
+
+    @property
+    def architecture(self):
+        return self.arch or ("arm64" if self.type.split("-")[0] in _ARM else "amd64")
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -28,7 +43,7 @@ class NodeKind:
             self.type,
             spot=self.spot,
             labels=self.labels,
-            taints=self.taints,
+            taints=(*self.taints, *self.startup_taints),
             reserved=self.reserved,
             kube_env=self.kube_env,
             gpus=self.gpus,

@@ -1,23 +1,31 @@
 """One test's cloud, cluster, Spillway and autoscaler."""
 
 import contextlib
+import time
 
 from sandbox.emulator import Cloud, Emulator
 from tests.harness.control_plane import ControlPlane
-from tests.harness.kubelet import POOL, Kubelet
+from tests.harness.kubelet import GPU, POOL, Kubelet
 from tests.harness.launch import Replica
 from tests.harness.machines import TINY
 from tests.harness.processes import stays, until
+from tests.harness.watch import ReadyCount, is_ready, serving
 
 REGION = "us-central1"
 QUICK = {"idle_time": "5s", "cooldown": "5s"}
 
 
-def pod_template(app, cpu="600m", memory="1000Mi", annotations=None, **spec):
+def pod_template(app, cpu="600m", memory="1000Mi", annotations=None, gpus=0, **spec):
     """Further keywords go into the pod's spec."""
-    container = {"name": "main", "image": "pause", "resources": {"requests": {"cpu": cpu, "memory": memory}}}
+    resources = {"requests": {"cpu": cpu, "memory": memory}} | ({"limits": {GPU: str(gpus)}} if gpus else {})
+    container = {"name": "main", "image": "pause", "resources": resources}
     metadata = {"labels": {"app": app}, "annotations": annotations or {}}
     return {"metadata": metadata, "spec": {"containers": [container], **spec}}
+
+
+def _claim(storage_class):
+    size = {"requests": {"storage": "10Gi"}}
+    return {"accessModes": ["ReadWriteOnce"], "storageClassName": storage_class, "resources": size}
 
 
 class World(contextlib.ExitStack):
@@ -78,6 +86,15 @@ class World(contextlib.ExitStack):
         )
         return migs
 
+    def change_template(self, pool, kind):
+        """The pool's next VMs are of this kind. A `price` in its configuration stays as it is."""
+        kind = kind.but(labels={POOL: pool} | kind.labels)
+        with self.cloud:
+            for mig in self._migs(pool):
+                self.kubelet.former_kinds[self.cloud.mig(mig).template] = self.kubelet.kinds[mig][1]
+                self.kubelet.kinds[mig] = pool, kind
+                self.cloud.set_template(mig, kind.template())
+
     def start(self, flags=None, **config):
         """Start Spillway with these further top-level keys, and the autoscaler (if any) with these flags."""
         self.config |= config
@@ -95,6 +112,13 @@ class World(contextlib.ExitStack):
     def daemon_set(self, name, namespace="default", **pod):
         self._workload("daemonsets", name, namespace, {}, pod)
 
+    def stateful_set(self, name, replicas, storage_class=None, disks=1, namespace="default", **pod):
+        """With a `storage_class`, each pod has that many disks of its own. The pods start together."""
+        claims = [{"metadata": {"name": f"data{n}"}, "spec": _claim(storage_class)} for n in range(disks)]
+        spec = {"replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel"}
+        spec["volumeClaimTemplates"] = claims if storage_class else []
+        self._workload("statefulsets", name, namespace, spec, pod)
+
     def _workload(self, resource, name, namespace, spec, pod):
         spec |= {"selector": {"matchLabels": {"app": name}}, "template": pod_template(name, **pod)}
         self.kube.create(resource, {"metadata": {"name": name}, "spec": spec}, namespace)
@@ -102,6 +126,11 @@ class World(contextlib.ExitStack):
     def job(self, name, **pod):
         template = pod_template(name, restartPolicy="Never", **pod)
         self.kube.create("jobs", {"metadata": {"name": name}, "spec": {"template": template}})
+
+    def cron_job(self, name, schedule="* * * * *", **pod):
+        job = {"spec": {"template": pod_template(name, restartPolicy="Never", **pod)}}
+        spec = {"schedule": schedule, "jobTemplate": job, "concurrencyPolicy": "Forbid"}
+        self.kube.create("cronjobs", {"metadata": {"name": name}, "spec": spec})
 
     def bare_pod(self, name, namespace="default", **pod):
         body = pod_template(name, **pod)
@@ -112,8 +141,33 @@ class World(contextlib.ExitStack):
         spec["selector"] = {"matchLabels": {"app": app}}
         self.kube.create("poddisruptionbudgets", {"metadata": {"name": app}, "spec": spec}, namespace)
 
-    def scale(self, name, replicas, namespace="default"):
-        self.kube.patch(f"deployments/{name}/scale", {"spec": {"replicas": replicas}}, namespace)
+    def scale(self, name, replicas, namespace="default", resource="deployments"):
+        self.kube.patch(f"{resource}/{name}/scale", {"spec": {"replicas": replicas}}, namespace)
+
+    def rollout(self, name, namespace="default", resource="deployments"):
+        """Begin to replace every pod, as `kubectl rollout restart` does."""
+        stamp = {"metadata": {"annotations": {"test/restarted-at": str(time.time())}}}
+        self.kube.patch(f"{resource}/{name}", {"spec": {"template": stamp}}, namespace)
+
+    def rolled_out(self, name, namespace="default", resource="deployments"):
+        """Whether every replica is of the latest template, and Ready."""
+        found = self.kube.get(f"{resource}/{name}", namespace)
+        counts = {found["status"].get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+        seen = found["status"].get("observedGeneration") == found["metadata"]["generation"]
+        return seen and counts == {found["spec"]["replicas"]}
+
+    # Volumes
+
+    def storage_class(self, name, disk_type="pd-balanced", provision_time=1.0):
+        """A class of zonal disks, each made once the scheduler has chosen its first pod's node."""
+        self.kubelet.disks.add_class(name, disk_type, provision_time)
+        self.until(lambda: len(self.kube.list("csinodes")) >= len(self.nodes()), what="the disk driver")
+
+    def claim(self, name, storage_class, namespace="default"):
+        """Makes a PersistentVolumeClaim. Returns its entry for a pod's `volumes`."""
+        body = {"metadata": {"name": name}, "spec": _claim(storage_class)}
+        self.kube.create("persistentvolumeclaims", body, namespace)
+        return {"name": name, "persistentVolumeClaim": {"claimName": name}}
 
     # Looking
 
@@ -132,6 +186,17 @@ class World(contextlib.ExitStack):
         """How many pods run, in one pool or in any."""
         nodes = self.nodes(pool)
         return sum(pod["spec"]["nodeName"] in nodes for pod in self.pods(app, "Running"))
+
+    def ready(self, app=None, pool=None):
+        """How many pods are Ready, in one pool or in any."""
+        nodes = self.nodes(pool)
+        return sum(serving(pod) and pod["spec"]["nodeName"] in nodes for pod in self.pods(app))
+
+    def watch_ready(self, app):
+        """From now on, its `least` is the fewest Ready pods that the workload has had, however briefly."""
+        count = ReadyCount(self.kube, app).start()
+        self.callback(count.stop)
+        return count
 
     def size(self, pool):
         """The sum of its MIGs' target sizes."""
@@ -197,7 +262,6 @@ class World(contextlib.ExitStack):
 
 
 def _usable(node):
-    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in node["status"]["conditions"])
-    return ready and not any(
+    return is_ready(node) and not any(
         t["key"] == "node.kubernetes.io/not-ready" for t in node["spec"].get("taints", [])
     )
