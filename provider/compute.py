@@ -120,6 +120,7 @@ class MigInfo(NamedTuple):
     mig: Mig
     zones: tuple[str, ...]
     base_name: str
+    """What its VMs' names begin with: `worker` for a `baseInstanceName` of `worker-###[5]`."""
     tally: Tally
     autoscaler: str
     """The URL of its own GCE autoscaler, if it has one."""

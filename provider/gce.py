@@ -43,6 +43,7 @@ CONNECTIONS = 32
 _ONCE: dict[str, Any] = {"retry": None, "timeout": TIMEOUT}
 _SCOPE = "https://www.googleapis.com/auth/compute"
 _TEMPLATE = re.compile(r"(?:projects/([^/]+)/)?(?:global|regions/([^/]+))/instanceTemplates/([^/]+)$")
+_NUMBERING = re.compile(r"-#+(\[\d+\])?$")
 _CHANGING = (
     "currentActions",
     "status",
@@ -231,7 +232,7 @@ def _summary(manager: Any) -> MigInfo:
     for version in settings.get("versions", ()):
         version.get("targetSize", {}).pop("calculated", None)
     tally = Tally(raw.target_size, frozenset(actions.items()))
-    base_name = raw.base_instance_name or raw.name
+    base_name = _NUMBERING.sub("", raw.base_instance_name) or raw.name
     return MigInfo(mig, tuple(sorted(zones)), base_name, tally, raw.status.autoscaler, settings)
 
 

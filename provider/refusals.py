@@ -25,4 +25,17 @@ def refusal(info: MigInfo, elastic: bool) -> str:
             f"`gcloud compute instance-groups managed stop-autoscaling {info.mig.name} "
             f"--{'region' if info.mig.regional else 'zone'} {info.mig.location}`"
         )
+    if elastic and info.mig.regional and _redistributes(info):
+        return (
+            "it is regional and redistributes its VMs, so Compute Engine refuses to add named ones; run "
+            f"`gcloud compute instance-groups managed update {info.mig.name} --region {info.mig.location} "
+            "--instance-redistribution-type=none`"
+        )
     return ""
+
+
+def _redistributes(info: MigInfo) -> bool:
+    """It is on by default, and possible only with the default target shape."""
+    even = info.settings.get("distributionPolicy", {}).get("targetShape", "EVEN") == "EVEN"
+    stated = info.settings.get("updatePolicy", {}).get("instanceRedistributionType")
+    return bool(stated != "NONE" if stated else even)

@@ -34,6 +34,7 @@ _ROUTES = [
             rf"(?P<scope>global|regions/[^/]+)/instanceTemplates/{_NAME}",
             "instanceTemplates.get",
         ),
+        ("getInstance", "GET", rf"zones/(?P<location>[^/]+)/instances/{_NAME}", "instances.get"),
         ("getMachineType", "GET", rf"zones/(?P<location>[^/]+)/machineTypes/{_NAME}", "machineTypes.get"),
         ("getAutoscaler", "GET", rf"{_AT}/autoscalers/{_NAME}", "autoscalers.get"),
         ("getRegion", "GET", r"regions/(?P<location>[^/]+)", "regions.get"),
@@ -149,6 +150,8 @@ class Api:
                 operation = cloud.operations.get(request.name)
                 if operation and scope_of(operation.mig.location) == request.scope:
                     return views.operation(cloud, operation)
+            case "getInstance" if vm := cloud.instance(request.location, request.name):
+                return views.instance(cloud, vm)
             case "getTemplate" if template in cloud.templates:
                 return views.template(cloud, template)
             case "getMachineType" if machine := cloud.machine_type(request.name):

@@ -177,6 +177,11 @@ class Cloud:
 
     # What follows needs the lock.
 
+    def instance(self, zone: str, name: str) -> Vm | None:
+        """The VM that exists under this name, in any MIG."""
+        named = (mig.vms[name] for mig in self.migs.values() if name in mig.vms)
+        return next((vm for vm in named if vm.id and vm.zone == zone), None)
+
     def after(self, seconds: float, happen: Callable[[], None]) -> None:
         if seconds > 0:
             heapq.heappush(self._due, (self.now + seconds, next(self._serial), happen))
@@ -187,7 +192,7 @@ class Cloud:
         # The oldest VMs go first, running or not: the worst that GCE may pick.
         self.delete(mig, mig.staying[: max(0, mig.target - size)])
         numbers = self._numbers.setdefault(mig.name, itertools.count(1))
-        self.create(mig, [f"{mig.name}-{next(numbers):04}" for _ in range(size - mig.target)])
+        self.create(mig, [mig.vm_name(next(numbers)) for _ in range(size - mig.target)])
 
     def create(self, mig: Mig, names: Sequence[str]) -> None:
         population = Counter(vm.zone for vm in mig.staying)
@@ -217,6 +222,11 @@ class Cloud:
             happen()
         self.now = now
 
+    def _name_taken(self, vm: Vm) -> Error | None:
+        if self.instance(vm.zone, vm.name):
+            return Error("RESOURCE_ALREADY_EXISTS", f"The resource '{vm.name}' already exists")
+        return None
+
     def _attempt(self, vm: Vm) -> None:
         if vm.action == "DELETING":
             return
@@ -229,7 +239,7 @@ class Cloud:
             machine = self.machine_type(name) or {"guestCpus": 0}
             spot_has_quota = self.quotas.get((region, "PREEMPTIBLE_CPUS"), 0) > 0
             needed = catalog.quota_needed(vm.properties, machine, spot_has_quota)
-            error = mig.error or self._over_quota(region, needed)
+            error = mig.error or self._name_taken(vm) or self._over_quota(region, needed)
             if not (error := error or self._out_of_stock(vm.zone, vm.properties)):
                 break
         if error:

@@ -1,11 +1,13 @@
 """What the emulated project holds."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fleet.config.migs import region_of
 
 Json = dict[str, Any]
+_BASE_NAME = re.compile(r"([a-z][-a-z0-9]{0,57})|([a-z][-a-z0-9]{0,51})-(#{1,10})(?:\[([0-9]{1,10})\])?")
 
 
 class Error(NamedTuple):
@@ -50,7 +52,7 @@ class Vm:
     id: int = 0
     error: Error | None = None
     quota: dict[str, int] = field(default_factory=dict)
-    """What it holds of each regional quota."""
+    """What it holds of each quota."""
 
     @property
     def provider_id(self) -> str:
@@ -95,6 +97,19 @@ class Mig:
     @property
     def regional(self) -> bool:
         return region_of(self.location) == self.location
+
+    @property
+    def redistributes(self) -> bool:
+        policy = self.fields.get("updatePolicy", {})
+        return self.regional and policy.get("instanceRedistributionType") != "NONE"
+
+    def vm_name(self, number: int) -> str:
+        """The name of its `number`th VM, from 1. Raises ValueError if its base name is not a valid one."""
+        base = self.fields.get("baseInstanceName", self.name)
+        if not (match := _BASE_NAME.fullmatch(base)):
+            raise ValueError(f"{base!r} is not a valid baseInstanceName")
+        plain, prefix, digits, first = match.groups()
+        return f"{plain}-{number:04}" if plain else f"{prefix}-{number - 1 + int(first or 1):0{len(digits)}}"
 
     @property
     def flexible_types(self) -> list[str]:

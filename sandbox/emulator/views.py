@@ -78,6 +78,22 @@ def managed_instance(cloud: Cloud, vm: Vm) -> Json:
     return view
 
 
+def instance(cloud: Cloud, vm: Vm) -> Json:
+    """An instance has most fields of its template, but not its disks' types."""
+    disks = [
+        {"boot": disk.get("boot", False), "type": disk.get("type", "PERSISTENT")}
+        | {"diskSizeGb": disk.get("initializeParams", {}).get("diskSizeGb", "375")}
+        for disk in vm.properties.get("disks", [])
+    ]
+    return vm.properties | {
+        "name": vm.name,
+        "id": str(vm.id),
+        "status": vm.status,
+        "machineType": link(cloud, f"zones/{vm.zone}/machineTypes/{vm.machine_type}"),
+        "disks": disks,
+    }
+
+
 def operation(cloud: Cloud, op: Operation) -> Json:
     view = _located(cloud, op.mig, "operations", op.name) | {
         "kind": "compute#operation",

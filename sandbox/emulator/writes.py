@@ -80,6 +80,8 @@ def _create(cloud: Cloud, mig: Mig, query: Mapping[str, str], body: Json) -> Cha
     names = [str(item.get("name", "")) if isinstance(item, dict) else "" for item in _instances(body)]
     if len(set(names)) < len(names) or not all(map(_NAME.fullmatch, names)):
         raise _invalid("resource.instances", names)
+    if mig.redistributes:
+        raise HttpError(412, "conditionNotMet", "createInstances needs instance redistribution set to NONE.")
 
     def change() -> Error | None:
         if taken := [name for name in names if name in mig.vms]:

@@ -139,7 +139,10 @@ def test_an_unsafe_mig_is_refused_with_the_remedy(rig, mig, fields, remedy):
 
 def test_a_regional_mig_may_be_fixed_or_have_one_zone(rig):
     rig.cloud.add_mig(REGIONAL, size=3)
-    rig.cloud.add_mig("us-central1/narrow", zones=["us-central1-b"], regional_template=True)
+    policy = {"instanceRedistributionType": "NONE"}
+    rig.cloud.add_mig(
+        "us-central1/narrow", zones=["us-central1-b"], regional_template=True, updatePolicy=policy
+    )
     provider = rig.start(fixed("base", REGIONAL), elastic("burst", "us-central1/narrow"))
     provider.increase("us-central1/narrow", 1)
     rig.run(10)

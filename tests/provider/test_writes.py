@@ -159,6 +159,31 @@ def test_a_deletion_that_keeps_failing_is_reported_and_the_vm_counts_again(rig):
     assert "permission" in rig.told("write_failed")[0]
 
 
+@pytest.mark.parametrize("base", ["worker-###", "worker-#[7]", "w" * 52 + "-##########[1]", "w" * 58, "w-"])
+def test_any_valid_base_instance_name_gives_vms_that_can_be_made_and_deleted(rig, base):
+    rig.cloud.add_mig(A, size=1, baseInstanceName=base)
+    provider = rig.start(elastic("burst", A))
+    provider.increase(A, 2)
+    rig.run(10)
+    assert [vm.name.startswith(base.split("-")[0][:54]) for vm in rig.cloud.mig(A).running] == [True] * 3
+    provider.delete(A, rig.nodes(A))
+    rig.run(10)
+    assert (rig.cloud.mig(A).vms, rig.told("write_failed")) == ({}, [])
+
+
+def test_a_one_zone_regional_mig_is_refused_until_it_stops_redistributing(rig):
+    mig = rig.cloud.add_mig("us-central1/narrow", zones=["us-central1-b"])
+    provider = rig.start(elastic("burst", mig.id))
+    with pytest.raises(Refused, match="narrow --region us-central1 --instance-redistribution-type=none"):
+        provider.increase(mig.id, 1)
+    assert rig.sizes(mig.id) == (0, 0, 0)
+    mig.fields["updatePolicy"] = {"instanceRedistributionType": "NONE"}
+    rig.run(6)
+    provider.increase(mig.id, 1)
+    rig.run(10)
+    assert len(mig.running) == 1
+
+
 def test_a_large_order_is_sent_in_batches(rig):
     rig.start(elastic("burst", A, max=2000)).increase(A, 1200)
     rig.run(1)

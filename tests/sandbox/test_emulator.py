@@ -160,6 +160,30 @@ def test_quota_is_shared_by_a_region_and_a_family(cloud, client, migs):
     assert client(gce.RegionsClient).get(project=PROJECT, region=REGION).quotas[0].usage == 12
 
 
+@pytest.mark.parametrize("names", [["worker-###-x"], ["Web"], ["1st"], ["web-"], ["w" * 64], ["a", "a"]])
+def test_invalid_or_repeated_names_are_refused(migs, names):
+    with pytest.raises(exceptions.BadRequest):
+        create(migs, *names)
+
+
+def test_a_name_that_another_mig_uses_in_the_zone_fails_on_the_instance(cloud, migs):
+    other = cloud.add_mig(f"{ZONE}/other", size=2, baseInstanceName="worker-###[7]")
+    assert list(other.vms) == ["worker-007", "worker-008"]
+    create(migs, "worker-007")
+    assert listed(migs)["worker-007"].last_attempt.errors.errors[0].code == "RESOURCE_ALREADY_EXISTS"
+
+
+def test_a_regional_mig_that_redistributes_refuses_named_vms(cloud, client):
+    cloud.add_mig(f"{REGION}/narrow", zones=[ZONE])
+    with pytest.raises(exceptions.PreconditionFailed, match="NONE"):
+        client(gce.RegionInstanceGroupManagersClient).create_instances_unary(
+            project=PROJECT,
+            region=REGION,
+            instance_group_manager="narrow",
+            region_instance_group_managers_create_instances_request_resource={"instances": [{"name": "a"}]},
+        )
+
+
 def test_a_preempted_vm_returns_under_its_name_with_a_new_id(cloud, migs, clock):
     vm = cloud.vms()[0]
     before = vm.id
