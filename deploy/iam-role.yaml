@@ -9,6 +9,8 @@ includedPermissions:
   - compute.instanceGroupManagers.update
   - compute.instanceTemplates.get
   - compute.machineTypes.get
+  # All-region quotas, for `spillway doctor`.
+  - compute.projects.get
   # The region's operations are read only for an elastic MIG that is regional.
   - compute.regionOperations.get
   - compute.regionOperations.list

@@ -23,6 +23,8 @@ class Machine:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     extended: Extended = ()
+    quota: Mapping[str, int] = field(default_factory=dict)
+    """What it takes of each of Compute Engine's standard quotas."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
 
+from fleet import quotas
 from fleet.config import Config
 from fleet.config.fields import Portion
 from fleet.config.machines import Prices, Template
@@ -45,6 +46,7 @@ class Vm:
     """The boot disk first."""
     visible_cpus: int | None = None
     """Set where threads or cores are turned off. They are still paid for."""
+    external_addresses: int = 0
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ def machine_of(vm: Vm, kubelet: Kubelet, stated: Template, prices: Prices, price
         labels=labels | stated.labels,
         taints=kubelet.taints if stated.taints is None else stated.taints,
         extended=kubelet.extended,
+        quota=quotas.usage(vm.type, vm.gpu_type, vm.gpus, vm.disks, vm.external_addresses),
     )
 
 

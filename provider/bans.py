@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fleet import quotas
 from fleet.config.migs import region_of
 from fleet.groups import Machine
 from fleet.machine_types import family_of
@@ -17,8 +18,7 @@ from provider.compute import Failure
 FIRST, LONGEST, FORGOTTEN = 300.0, 1800.0, 3 * 3600.0
 
 _METRIC = re.compile(r"Quota '(\w+)'")
-_FOR_ANY_VM = ("INSTANCES", "IN_USE_ADDRESSES")
-_UNDER_PLAIN_CPUS = ("e2", "n1", "f1", "g1")
+_HYPERDISK_SPEED = re.compile(r"^(HD[A-Z]+_TOTAL)_(?:IOPS|THROUGHPUT)$")
 
 
 class Source(NamedTuple):
@@ -27,18 +27,6 @@ class Source(NamedTuple):
     group: str
     zone: str
     machine: Machine | None
-
-
-def quota_metrics(machine: Machine, preemptible: bool = False) -> dict[str, int]:
-    """What one VM takes of each regional quota. Spot uses the `preemptible` ones, if a project has any."""
-    family = family_of(machine.type)
-    cpus = "CPUS" if preemptible or family in _UNDER_PLAIN_CPUS else f"{family.upper()}_CPUS"
-    metrics = {cpus: machine.capacity.cpu // 1000}
-    if machine.gpu_type:
-        model = machine.gpu_type.upper().replace("-TESLA", "").replace("-", "_")
-        metrics[f"{model}_GPUS"] = machine.capacity.gpu
-    prefix = "PREEMPTIBLE_" if preemptible else ""
-    return {prefix + metric: amount for metric, amount in metrics.items()} | {"INSTANCES": 1}
 
 
 def shares_cause(failure: Failure, failed: Source, other: Source) -> bool:
@@ -52,19 +40,33 @@ def shares_cause(failure: Failure, failed: Source, other: Source) -> bool:
     if not failure.quota:
         return False
     metric = match[1] if (match := _METRIC.search(failure.message)) else ""
-    if metric.endswith("_ALL_REGIONS"):
-        return bool(theirs.gpu_type) or not metric.startswith("GPUS")
-    if region_of(failed.zone) != region_of(other.zone):
-        return False
-    if metric in _FOR_ANY_VM:
-        return True
+    if " in zone " in failure.message:
+        near = failed.zone == other.zone
+    else:
+        near = quotas.is_global(metric) or region_of(failed.zone) == region_of(other.zone)
+    return near and _shares_quota(metric, ours, theirs)
+
+
+def _shares_quota(metric: str, ours: Machine, theirs: Machine) -> bool:
+    """Whether their VMs count against a quota that has just refused one of ours."""
     if metric.startswith("PREEMPTIBLE_"):
-        return theirs.spot and metric in quota_metrics(theirs, preemptible=True)
-    if metric in quota_metrics(ours):
-        # Spot may have quotas of its own, unless a Spot VM has just been counted against this one.
-        return metric in quota_metrics(theirs) and (ours.spot or not theirs.spot)
-    alike = (ours.spot, ours.gpu_type) == (theirs.spot, theirs.gpu_type)
-    return alike and family_of(ours.type) == family_of(theirs.type)
+        return theirs.spot and metric in map(quotas.preemptible, theirs.quota)
+    # Spot may have quotas of its own, unless a Spot VM has just been counted against this one.
+    same_terms = ours.spot or not theirs.spot
+    same_family = family_of(ours.type) == family_of(theirs.type)
+    match metric:
+        case "CPUS_PER_VM_FAMILY":
+            return same_terms and same_family
+        case "LOCAL_SSD_TOTAL_GB_PER_VM_FAMILY":
+            return same_terms and same_family and quotas.LOCAL_SSD_METRIC in theirs.quota
+        case "GPUS_PER_GPU_FAMILY":
+            return same_terms and any(key.endswith("_GPUS") and key in ours.quota for key in theirs.quota)
+    metric = "INSTANCES" if metric.startswith("INSTANCES_") else _HYPERDISK_SPEED.sub(r"\1_GB", metric)
+    if metric in theirs.quota:
+        return same_terms or not quotas.preemptible(metric)
+    # A quota that we did not expect of our own VM is known to be shared only by VMs made of the same things.
+    alike = same_family and ours.spot == theirs.spot and ours.quota.keys() == theirs.quota.keys()
+    return alike and metric not in ours.quota
 
 
 @dataclass

@@ -136,6 +136,11 @@ class Gce:
             found = self._client("Regions").get(request=self._at(region), **_ONCE)
             return {each.metric: Quota(each.limit, each.usage) for each in found.quotas}
 
+    def project_quotas(self) -> dict[str, Quota]:
+        with self._calling("getProject"):
+            found = self._client("Projects").get(project=self.project, **_ONCE)
+            return {each.metric: Quota(each.limit, each.usage) for each in found.quotas}
+
     def _at(self, location: str) -> Json:
         return {"project": self.project, "region" if _is_region(location) else "zone": location}
 

@@ -65,6 +65,9 @@ def build_machine(
             gpus=max(gpus, of.gpus),
             disks=_disks(disks, machine_type or {}),
             visible_cpus=_visible_cpus(of, properties.get("advancedMachineFeatures", {})),
+            external_addresses=sum(
+                len(each.get("accessConfigs", ())) for each in properties.get("networkInterfaces", ())
+            ),
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"cannot use instance template {template.get('name', '')}: {error}") from error

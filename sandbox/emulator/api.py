@@ -18,7 +18,12 @@ _NAME = r"(?P<name>[^/]+)"
 _MIG = rf"{_AT}/instanceGroupManagers/{_NAME}"
 # The name a call has in the log and in faults, its verb and path, and the permission it needs.
 _ROUTES = [
-    (method, verb, re.compile(rf"/compute/v1/projects/(?P<project>[^/]+)/{path}"), f"compute.{permission}")
+    (
+        method,
+        verb,
+        re.compile(rf"/compute/v1/projects/(?P<project>[^/]+)/{path}".removesuffix("/")),
+        f"compute.{permission}",
+    )
     for method, verb, path, permission in (
         ("list", "GET", rf"{_AT}/instanceGroupManagers", "instanceGroupManagers.list"),
         ("aggregatedList", "GET", "aggregated/instanceGroupManagers", "instanceGroupManagers.list"),
@@ -38,6 +43,7 @@ _ROUTES = [
         ("getMachineType", "GET", rf"zones/(?P<location>[^/]+)/machineTypes/{_NAME}", "machineTypes.get"),
         ("getAutoscaler", "GET", rf"{_AT}/autoscalers/{_NAME}", "autoscalers.get"),
         ("getRegion", "GET", r"regions/(?P<location>[^/]+)", "regions.get"),
+        ("getProject", "GET", "", "projects.get"),
     )
 ]
 
@@ -160,6 +166,8 @@ class Api:
                 return views.autoscaler(cloud, self._mig(request))
             case "getRegion":
                 return views.region(cloud, request.location)
+            case "getProject":
+                return {"name": cloud.project, "quotas": views.quotas(cloud, "global")}
         raise not_found(request.path)
 
     def _mig(self, request: _Request) -> Mig:

@@ -19,6 +19,7 @@ _ODD_GIB_PER_CPU = {
     **{family: {"highcpu": 2.0} for family in ("c2d", "c3", "c3d", "c4a", "n4")},
 }
 _ARM = ("t2a", "c4a")
+_DISK_QUOTAS = {"pd-standard": "DISKS_TOTAL_GB", "hyperdisk-balanced": "HDB_TOTAL_GB"}
 _L4_GPUS = {24: 2, 48: 4, 96: 8}
 
 
@@ -59,6 +60,9 @@ def instance_template(
     kube_env: bool = True,
     gpus: Mapping[str, int] | None = None,
     disk_gb: int = 100,
+    disk_type: str = "pd-standard",
+    local_ssds: int = 0,
+    external_ip: bool = False,
 ) -> Json:
     """A template's `properties`. Labels, taints (`key=value:Effect`) and `reserved` go into its kube-env."""
     settings = {
@@ -70,11 +74,13 @@ def instance_template(
         "kube_reserved": reserved,
     }
     text = "AUTOSCALER_ENV_VARS: " + ";".join(f"{key}={value}" for key, value in settings.items() if value)
-    disk = {"diskSizeGb": str(disk_gb), "diskType": "pd-standard"}
+    disk = {"diskSizeGb": str(disk_gb), "diskType": disk_type}
+    scratch = {"type": "SCRATCH", "initializeParams": {"diskType": "local-ssd"}}
     return {
         "machineType": machine,
         "metadata": {"items": [{"key": "kube-env", "value": text + "\n"}] if kube_env else []},
-        "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": disk}],
+        "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": disk}, *[scratch] * local_ssds],
+        "networkInterfaces": [{"accessConfigs": [{"type": "ONE_TO_ONE_NAT"}]} if external_ip else {}],
         "guestAccelerators": [
             {"acceleratorType": kind, "acceleratorCount": count} for kind, count in (gpus or {}).items()
         ],
@@ -83,7 +89,7 @@ def instance_template(
 
 
 def quota_needed(properties: Json, machine: Json, spot_has_quota: bool) -> dict[str, int]:
-    """What one VM takes of each regional quota. Spot VMs use the ordinary ones unless they have their own."""
+    """What one VM takes of each quota. Spot VMs use the ordinary ones unless they have their own."""
     family = properties["machineType"].split("-")[0]
     prefix = "PREEMPTIBLE_" if spot_has_quota and is_spot(properties) else ""
     plain = prefix or family in ("e2", "n1", "f1", "g1", "g2", "custom")
@@ -96,4 +102,16 @@ def quota_needed(properties: Json, machine: Json, spot_has_quota: bool) -> dict[
     ]
     for kind, count in attached + built_in:
         needed[f"{prefix}{kind.replace('tesla-', '').replace('-', '_').upper()}_GPUS"] = count
-    return needed
+    needed["CPUS_ALL_REGIONS"] = machine["guestCpus"]
+    needed["GPUS_ALL_REGIONS"] = sum(count for _, count in attached + built_in)
+    interfaces = properties.get("networkInterfaces", [])
+    needed["IN_USE_ADDRESSES"] = sum(len(each.get("accessConfigs", [])) for each in interfaces)
+    for disk in properties.get("disks", []):
+        made = disk.get("initializeParams", {})
+        if disk.get("type") == "SCRATCH":
+            metric, gb = "PREEMPTIBLE_LOCAL_SSD_GB" if prefix else "LOCAL_SSD_TOTAL_GB", 375
+        else:
+            metric = _DISK_QUOTAS.get(made.get("diskType", "pd-standard"), "SSD_TOTAL_GB")
+            gb = int(made.get("diskSizeGb", 0))
+        needed[metric] = needed.get(metric, 0) + gb
+    return {metric: amount for metric, amount in needed.items() if amount}

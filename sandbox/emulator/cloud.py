@@ -42,7 +42,7 @@ class Cloud:
         self.machine_types: dict[str, Json] = {}
         """Types beyond those whose names say what they are."""
         self.quotas: dict[tuple[str, str], int] = {}
-        """Limits by region and metric, such as `("us-central1", "N2_CPUS")`. Others are unlimited."""
+        """Limits by region (or "global") and metric, like `("us-central1", "N2_CPUS")`. Others have none."""
         self.usage: Counter[tuple[str, str]] = Counter()
         self.granted: set[str] | None = None
         """The caller's IAM permissions. None grants all."""
@@ -248,7 +248,7 @@ class Cloud:
             return
         life = vm.id = 10**18 + next(self._serial)
         vm.status, vm.error, vm.quota = "STAGING", None, needed
-        self.usage.update({(region, metric): amount for metric, amount in needed.items()})
+        self.usage.update({_quota(region, metric): amount for metric, amount in needed.items()})
 
         def booted() -> None:
             if vm.id == life and vm.action != "DELETING":
@@ -257,16 +257,17 @@ class Cloud:
         self.after(self.boot_time if mig.boot_time is None else mig.boot_time, booted)
 
     def _release(self, vm: Vm) -> None:
-        self.usage.subtract({(region_of(vm.zone), metric): amount for metric, amount in vm.quota.items()})
+        self.usage.subtract(
+            {_quota(region_of(vm.zone), metric): amount for metric, amount in vm.quota.items()}
+        )
         vm.id, vm.status, vm.quota = 0, "", {}
 
     def _over_quota(self, region: str, needed: dict[str, int]) -> Error | None:
         for metric, amount in needed.items():
-            limit = self.quotas.get((region, metric))
-            if limit is not None and self.usage[region, metric] + amount > limit:
-                return Error(
-                    "QUOTA_EXCEEDED", f"Quota '{metric}' exceeded.  Limit: {limit:.1f} in region {region}."
-                )
+            key = _quota(region, metric)
+            if key in self.quotas and self.usage[key] + amount > (limit := self.quotas[key]):
+                where = "globally" if key[0] == "global" else f"in region {region}"
+                return Error("QUOTA_EXCEEDED", f"Quota '{metric}' exceeded.  Limit: {limit:.1f} {where}.")
         return None
 
     def _out_of_stock(self, zone: str, properties: Json) -> Error | None:
@@ -282,6 +283,10 @@ class Cloud:
                     "available to fulfill the request.",
                 )
         return None
+
+
+def _quota(region: str, metric: str) -> tuple[str, str]:
+    return "global" if metric.endswith("_ALL_REGIONS") else region, metric
 
 
 def zones_of(region: str) -> tuple[str, ...]:

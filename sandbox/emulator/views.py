@@ -125,9 +125,13 @@ def region(cloud: Cloud, name: str) -> Json:
     return {
         "name": name,
         "zones": [link(cloud, f"zones/{zone}") for zone in zones_of(name)],
-        "quotas": [
-            {"metric": metric, "limit": float(limit), "usage": float(cloud.usage[where, metric])}
-            for (where, metric), limit in cloud.quotas.items()
-            if where == name
-        ],
+        "quotas": quotas(cloud, name),
     }
+
+
+def quotas(cloud: Cloud, place: str) -> list[Json]:
+    return [
+        {"metric": metric, "limit": float(limit), "usage": float(cloud.usage[where, metric])}
+        for (where, metric), limit in cloud.quotas.items()
+        if where == place
+    ]

@@ -1,17 +1,15 @@
-"""Checks of the Compute Engine project: access, the MIGs' settings, and quota."""
+"""Checks of the Compute Engine project: access, and the MIGs' settings."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from fleet.config import Config
-from fleet.config.migs import Mig, region_of
+from fleet.config.migs import Mig
 from fleet.config.pools import Pool
 from fleet.groups import Machine
-from provider.bans import quota_metrics
 from provider.catalogue import Catalogue
-from provider.compute import Denied, GceError, MigInfo, NotFound, Quota, Vm
+from provider.compute import Denied, GceError, MigInfo, NotFound, Vm
 from provider.gce import Gce
 from provider.refusals import refusal
 from spillway import connect
@@ -131,49 +129,3 @@ def _settings(reading: Reading) -> Iterator[Finding]:
     if machine and machine.estimated:
         remedy = f"set prices.machines.{machine.type}, or the pool's price"
         yield Finding("warning", f"the price of {machine.type} in {name} is an estimate", remedy)
-
-
-def quota(gce: Gce, readings: Sequence[Reading]) -> Iterator[Finding]:
-    sizes: dict[str, int] = defaultdict(int)
-    regions = defaultdict(list)
-    for reading in readings:
-        if reading.pool.elastic and reading.info and reading.machine:
-            sizes[reading.pool.name] += reading.info.target
-            regions[region_of(reading.mig.location)].append(reading)
-    for region, members in sorted(regions.items()):
-        try:
-            yield from _region_quota(region, gce.quotas(region), members, sizes)
-        except GceError as error:
-            yield Finding("warning", f"the quotas of {region} cannot be read: {error}", GRANT)
-
-
-def _region_quota(
-    region: str, quotas: Mapping[str, Quota], readings: Sequence[Reading], sizes: Mapping[str, int]
-) -> Iterator[Finding]:
-    """Takes the worst case, in which a pool grows by its largest machine and in this region alone."""
-    needed: dict[str, dict[str, int]] = defaultdict(dict)
-    own_spot_quota = quotas.get("PREEMPTIBLE_CPUS", Quota(0, 0)).limit > 0
-    for pool, machine in ((each.pool, each.machine) for each in readings if each.machine):
-        for metric, amount in quota_metrics(machine, machine.spot and own_spot_quota).items():
-            growth = amount * max(0, pool.max - sizes[pool.name])
-            needed[metric][pool.name] = max(growth, needed[metric].get(pool.name, 0))
-    findings = []
-    for metric in sorted(needed.keys() & quotas.keys()):
-        limit, usage = quotas[metric]
-        left, by_pool = max(0, limit - usage), needed[metric]
-        wants = {
-            f"pool {name} needs {need} to reach its max": need
-            for name, need in by_pool.items()
-            if need > left
-        }
-        if not wants and (together := sum(by_pool.values())) > left:
-            wants = {f"pools {some(by_pool)} need {together} to all reach their max": together}
-        for words, need in wants.items():
-            remedy = f"ask for a limit of {usage + need:g}, or lower max"
-            findings.append(
-                Finding("warning", f"{metric} in {region} has {left:g} left, and {words}", remedy)
-            )
-    if findings or needed.keys() & quotas.keys():
-        yield from unless_any(findings, f"{region} has room for every pool's max")
-    if unlisted := needed.keys() - quotas.keys():
-        yield Finding("skipped", f"{region} publishes no quota for {some(unlisted)}")

@@ -93,7 +93,7 @@ class _Examination:
 
     def _project(self) -> Iterator[Finding]:
         from provider.compute import Denied, GceError
-        from spillway.checks import project
+        from spillway.checks import project, quota
 
         config = self._config
         try:
@@ -107,7 +107,7 @@ class _Examination:
         else:
             yield from project.access(gce, config, self._readings)
             yield from project.migs(config, self._readings)
-            yield from project.quota(gce, self._readings)
+            yield from quota.check(gce, self._readings)
 
     def _cluster(self) -> Iterator[Finding]:
         if not self._watching:

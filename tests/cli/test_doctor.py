@@ -77,6 +77,46 @@ def test_spot_vms_count_against_their_own_quota(install, complaints):
     assert "PREEMPTIBLE_CPUS in us-central1 has 8 left, and pool small needs 12" in complaint
 
 
+@pytest.mark.parametrize(
+    ("template", "metric", "need"),
+    [
+        ({}, "INSTANCES", 2 + 6),
+        ({"disk_type": "pd-ssd"}, "DISKS_TOTAL_GB", 200 + 300),
+        ({"disk_type": "pd-balanced", "disk_gb": 500_000}, "SSD_TOTAL_GB", 1_500_000),
+        ({"disk_type": "pd-ssd", "spot": True}, "SSD_TOTAL_GB", 300),
+        ({"disk_type": "hyperdisk-balanced"}, "HDB_TOTAL_GB", 300),
+        ({"local_ssds": 2}, "LOCAL_SSD_TOTAL_GB", 2250),
+        ({"local_ssds": 1, "spot": True}, "PREEMPTIBLE_LOCAL_SSD_GB", 1125),
+        ({"external_ip": True}, "IN_USE_ADDRESSES", 3),
+        ({}, "CPUS_ALL_REGIONS", 4 + 36),
+        ({"gpus": {"nvidia-tesla-t4": 2}}, "GPUS_ALL_REGIONS", 6),
+        ({"gpus": {"nvidia-tesla-t4": 2}, "spot": True}, "PREEMPTIBLE_NVIDIA_T4_GPUS", 6),
+    ],
+)
+def test_every_quota_that_a_vm_draws_on_is_checked(install, complaints, template, metric, need):
+    install.cloud.set_template(SMALL, instance_template("n1-standard-4", **template))
+    key = "global" if "ALL_REGIONS" in metric else "us-central1", metric
+    install.cloud.quotas[key] = need
+    assert complaints() == []
+    install.cloud.quotas[key] = need - 1
+    (complaint,) = complaints()
+    assert metric in complaint
+    assert f"ask for a limit of {need}, or lower max" in complaint
+
+
+def test_a_quota_with_no_room_for_one_vm_is_said_to_stop_its_group(install, complaints):
+    install.cloud.set_template(SMALL, instance_template("g2-standard-4"))
+    install.cloud.quotas["global", "GPUS_ALL_REGIONS"] = 0
+    (complaint,) = complaints()
+    assert f"{SMALL} cannot grow at all -> ask for a limit of 3" in complaint
+
+
+def test_a_role_that_cannot_read_the_project_still_passes(install, spillway):
+    install.cloud.fail("denied", on="getProject", times=None)
+    result = spillway("doctor", "--strict")
+    assert (result.exit_code, "all-region quotas cannot be read" in result.stdout) == (0, True)
+
+
 def test_one_failed_check_does_not_stop_the_others(install, complaints):
     install.write(kubernetes={"kubeconfig": "absent.conf"})
     install.cloud.delete_mig(SMALL)
