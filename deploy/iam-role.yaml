@@ -1,4 +1,5 @@
 # gcloud iam roles create spillway --project PROJECT --file deploy/iam-role.yaml
+# Reading prices takes no permission, only: gcloud services enable cloudbilling.googleapis.com
 title: Spillway
 description: Reads managed instance groups, and adds and removes their VMs.
 stage: GA

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fleet.constraints import Taint
+from fleet.price_table import Source
 from fleet.resources import Extended, Resources
 
 
@@ -17,14 +18,15 @@ class Machine:
     price: float
     """Dollars an hour, with GPUs and disks."""
     spot: bool = False
-    estimated: bool = False
-    """The price table did not know this machine."""
+    estimated: tuple[str, ...] = ()
+    """What the price table did not know, as the configuration keys that would state it."""
     gpu_type: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     extended: Extended = ()
     quota: Mapping[str, int] = field(default_factory=dict)
     """What it takes of each of Compute Engine's standard quotas."""
+    price_sources: frozenset[Source] = frozenset()
 
 
 @dataclass(frozen=True)

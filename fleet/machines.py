@@ -16,14 +16,16 @@ from fleet.config.migs import region_of
 from fleet.config.pools import Pool
 from fleet.constraints import ZONE_LABEL, Taint
 from fleet.groups import Machine
-from fleet.machine_types import MachineType, parse_type
-from fleet.prices import Disk, Quote, vm_price
+from fleet.machine_types import LOCAL_SSD_GIB, MachineType, parse_type
+from fleet.price_table import PriceTable, built_in
+from fleet.prices import Disk, PriceList, own_price
 from fleet.quantity import GIB, KIB, MIB
 from fleet.resources import Extended, Resources
 
 GPU_LABEL = "cloud.google.com/gke-accelerator"
 TYPE_LABEL = "node.kubernetes.io/instance-type"
-LOCAL_SSD_GIB = 375
+DEFAULT_REGION = "us-central1"
+"""For a machine that is in no zone, as in a benchmark."""
 DEFAULT_BOOT_DISK = Disk("pd-balanced", 100)
 
 # (size of the tier, share of it that is reserved)
@@ -67,7 +69,14 @@ class Kubelet:
     extended: Extended = ()
 
 
-def machine_of(vm: Vm, kubelet: Kubelet, stated: Template, prices: Prices, price: float | None) -> Machine:
+def machine_of(
+    vm: Vm,
+    kubelet: Kubelet,
+    stated: Template,
+    prices: Prices,
+    price: float | None,
+    table: PriceTable | None = None,
+) -> Machine:
     """The node that a VM becomes, with a pool's `template` and `price` laid over it."""
     cpus = vm.visible_cpus or vm.type.cpus
     capacity = Resources(
@@ -95,7 +104,8 @@ def machine_of(vm: Vm, kubelet: Kubelet, stated: Template, prices: Prices, price
         # The autoscaler takes a node with this label and no GPU for one that is not ready yet.
         labels.pop(GPU_LABEL, None)
 
-    quote = Quote(price) if price else vm_price(prices, vm.type, vm.spot, vm.gpu_type, vm.gpus, vm.disks)
+    listed = PriceList(table or built_in(), prices, region_of(vm.zone) or DEFAULT_REGION, vm.spot)
+    quote = own_price(price) if price else listed.vm(vm.type, vm.gpu_type, vm.gpus, vm.disks)
     return Machine(
         type=vm.type.name,
         capacity=Resources(*map(max, capacity, allocatable)),
@@ -108,6 +118,7 @@ def machine_of(vm: Vm, kubelet: Kubelet, stated: Template, prices: Prices, price
         taints=kubelet.taints if stated.taints is None else stated.taints,
         extended=kubelet.extended,
         quota=quotas.usage(vm.type, vm.gpu_type, vm.gpus, vm.disks, vm.external_addresses),
+        price_sources=quote.sources,
     )
 
 
@@ -123,11 +134,17 @@ def offline_machine(config: Config, pool: Pool, zone: str = "") -> Machine:
 
 
 def named_machine(
-    name: str, spot: bool = False, gpu_type: str = "", gpus: int | None = None, zone: str = ""
+    name: str,
+    spot: bool = False,
+    gpu_type: str = "",
+    gpus: int | None = None,
+    zone: str = "",
+    prices: Prices | None = None,
+    table: PriceTable | None = None,
 ) -> Machine:
-    """A machine of this type at list price, with the default boot disk."""
+    """A machine of this type, with the default boot disk."""
     stated = Template(spot=spot, gpu_type=gpu_type or None, gpus=gpus or None)
-    return machine_of(_stated_vm(name, stated, zone), Kubelet(), stated, Prices(), None)
+    return machine_of(_stated_vm(name, stated, zone), Kubelet(), stated, prices or Prices(), None, table)
 
 
 def _stated_vm(name: str, stated: Template, zone: str) -> Vm:

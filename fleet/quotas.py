@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fleet.machine_types import MachineType
-from fleet.prices import LOCAL_SSD, Disk
+from fleet.price_table import LOCAL_SSD
+from fleet.prices import Disk
 
 LOCAL_SSD_METRIC = "LOCAL_SSD_TOTAL_GB"
 _UNDER_PLAIN_CPUS = ("e2", "n1", "f1", "g1")

@@ -15,6 +15,7 @@ from fleet import bounds
 from fleet.config import Config
 from fleet.groups import Group
 from fleet.plan import Advice, Notice
+from fleet.price_table import PriceTable
 from provider.compute import MAX_BATCH, Compute, Vm, name_in
 from provider.ledger import Ledger, Write
 from provider.poller import Poller
@@ -77,6 +78,10 @@ class Provider:
         return self._poller.last_read
 
     @property
+    def prices(self) -> PriceTable:
+        return self._poller.catalogue.prices
+
+    @property
     def pending_writes(self) -> int:
         return len(self._open_writes())
 
@@ -119,6 +124,10 @@ class Provider:
                 self._takeover.adopt([self._state.ledgers[mig_id] for mig_id in newly])
             self._publish()
         self.work.set()
+
+    def reprice(self, table: PriceTable) -> None:
+        """Each group takes these list prices at the next `due`."""
+        self._poller.catalogue.prices = table
 
     def due(self) -> list[Job]:
         """Show what earlier jobs have learnt, and hand out the next ones. Each must be run, once."""

@@ -13,6 +13,7 @@ from functools import partial
 
 from fleet.config import Config
 from fleet.config.pools import Pool
+from fleet.price_table import PriceTable
 from provider.catalogue import Catalogue
 from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Rejected, Tally
 from provider.ledger import SETTLE, Ledger
@@ -38,7 +39,7 @@ DISPUTE_LASTS = 45.0
 class Poller:
     def __init__(self, state: State, gce: Compute) -> None:
         self._state, self._gce = state, gce
-        self._catalogue = Catalogue(gce)
+        self.catalogue = Catalogue(gce)
         self.last_read = -math.inf
         self._busy: dict[Hashable, str] = {}
         self._not_before: dict[Hashable, float] = {}
@@ -103,7 +104,8 @@ class Poller:
             elif now >= self._next_sweep and now - ledger.listed_at >= SWEEP_AGE and start_listing(ledger):
                 self._next_sweep = now + SWEEP_EVERY
             config = self._state.config
-            if ledger.info and self._described.get(ledger) != _recipe(config, ledger.pool, ledger.info):
+            recipe = partial(_recipe, config, self.catalogue.prices)
+            if ledger.info and self._described.get(ledger) != recipe(ledger.pool, ledger.info):
                 read = partial(self._describe, ledger, config, ledger.pool, ledger.info)
                 start(("describe", ledger.id), ledger.mig.location, 0, read)
         return jobs
@@ -204,8 +206,9 @@ class Poller:
                         ledger.behind = "listing"
 
     def _describe(self, ledger: Ledger, config: Config, pool: Pool, info: MigInfo) -> None:
+        recipe = _recipe(config, self.catalogue.prices, pool, info)
         try:
-            machine, fault = self._catalogue.machine(config, pool, info), ""
+            machine, fault = self.catalogue.machine(config, pool, info), ""
         except GceError as error:
             ledger.template_error = f"its instance template cannot be read: {error}"
             raise
@@ -215,12 +218,12 @@ class Poller:
             if machine and ledger.machine and machine.type != ledger.machine.type:
                 self._state.bans.lift(ledger.id)
             ledger.machine, ledger.template_error = machine, fault
-            self._described[ledger] = _recipe(config, pool, info)
+            self._described[ledger] = recipe
 
 
-def _recipe(config: Config, pool: Pool, info: MigInfo) -> object:
+def _recipe(config: Config, table: PriceTable, pool: Pool, info: MigInfo) -> object:
     """All that a MIG's machine is worked out from."""
-    return config.prices, pool, info.settings
+    return config.prices, table, pool, info.settings
 
 
 def _is_outdated(ledger: Ledger, now: float) -> bool:

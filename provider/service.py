@@ -12,6 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from fleet import bounds, machines, prices
+from fleet.constraints import ZONE_LABEL
 from fleet.resources import amounts, pod_demand
 from protos import kube_pb2, objects
 from protos import provider_pb2 as pb
@@ -174,7 +175,7 @@ class Service:
         if "gpus" not in self._replies:
             in_use = {group.machine.gpu_type for group in view.groups if group.machine}
             reply = pb.GetAvailableGPUTypesResponse()
-            for name in {*prices.GPUS, *in_use} - {""}:
+            for name in {*self._provider.prices.gpu_types, *in_use} - {""}:
                 reply.gpuTypes.get_or_create(name)
             self._replies["gpus"] = reply.SerializeToString()
         return self._replies["gpus"]
@@ -224,7 +225,11 @@ class Service:
             return priced[group_id]
         if machines.TYPE_LABEL not in node.labels:
             raise ValueError(f"node {node.name[:200]!r} is in no pool and has no {machines.TYPE_LABEL} label")
-        return machines.named_machine(node.labels[machines.TYPE_LABEL]).price
+        zone = node.labels.get(ZONE_LABEL) or next((group.zone for group in view.groups if group.zone), "")
+        own, table = self._provider.config.prices, self._provider.prices
+        return machines.named_machine(
+            node.labels[machines.TYPE_LABEL], zone=zone, prices=own, table=table
+        ).price
 
     async def _attend(self) -> None:
         self._provider.attend()

@@ -14,9 +14,10 @@ from fleet.config import Config
 from fleet.config.pools import Pool
 from fleet.constraints import HOST_LABEL
 from fleet.groups import Machine
-from fleet.machine_types import MachineType, arch_of, parse_type
-from fleet.machines import LOCAL_SSD_GIB, Kubelet, Vm, machine_of
-from fleet.prices import LOCAL_SSD, Disk
+from fleet.machine_types import LOCAL_SSD_GIB, MachineType, arch_of, parse_type
+from fleet.machines import Kubelet, Vm, machine_of
+from fleet.price_table import LOCAL_SSD, PriceTable
+from fleet.prices import Disk
 from fleet.resources import NAMES, Extended, Resources
 from protos import kube_pb2
 from protos.objects import quantities
@@ -46,7 +47,13 @@ def machine_type_name(mig: Json, template: Json) -> str:
 
 
 def build_machine(
-    config: Config, pool: Pool, zone: str, mig: Json, template: Json, machine_type: Json | None
+    config: Config,
+    pool: Pool,
+    zone: str,
+    mig: Json,
+    template: Json,
+    machine_type: Json | None,
+    table: PriceTable | None = None,
 ) -> Machine:
     """Raises ValueError, naming the cause, if the template cannot be used."""
     try:
@@ -71,7 +78,7 @@ def build_machine(
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"cannot use instance template {template.get('name', '')}: {error}") from error
-    return machine_of(vm, kubelet, pool.template, config.prices, pool.price)
+    return machine_of(vm, kubelet, pool.template, config.prices, pool.price, table)
 
 
 def node_bytes(group_id: str, machine: Machine) -> bytes:

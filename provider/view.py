@@ -174,6 +174,7 @@ def _notices(ledger: Ledger, group: Group, now: float) -> list[Notice]:
     if group.ban:
         notices.append(Notice("banned", group.id, f"{group.id} will not grow for now: {group.ban}"))
     if group.machine and group.machine.estimated:
-        message = f"the price of {group.machine.type} is an estimate; set it under prices.machines"
+        keys = " and ".join(group.machine.estimated)
+        message = f"the price of {group.machine.type} is an estimate; set {keys}, or the pool's price"
         notices.append(Notice("price_estimated", group.id, message))
     return notices

@@ -15,6 +15,7 @@ SECTIONS = {
         "schema": "Print the configuration's JSON Schema, for editors.",
         "flags": "Print the cluster-autoscaler flags that it needs.",
         "doctor": "Check the project, the cluster and the autoscaler.",
+        "renew-prices": "Renew the built-in price table.",
     },
     "Run it": {
         "serve": "Serve the provider and the expander, and steer the cluster.",
@@ -32,13 +33,14 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"spillway.commands.{cmd_name}").command
+        module = importlib.import_module(f"spillway.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(8), summary) for name, summary in section.items()])
+                formatter.write_dl([(name.ljust(12), summary) for name, summary in section.items()])
 
 
 @click.group(

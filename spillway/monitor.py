@@ -3,11 +3,15 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from expander.service import Expander
+from fleet.groups import Group
 from fleet.plan import Notice
+from provider.billing import PriceUpdater
 from provider.core import Provider
 from spillway import needs, report, survey
 from spillway.reload import Reloader
@@ -45,10 +49,16 @@ class ExpanderUse:
 
 class Monitor:
     def __init__(
-        self, provider: Provider, expander: Expander, reloader: Reloader, use: ExpanderUse, dry_run: bool
+        self,
+        provider: Provider,
+        expander: Expander,
+        reloader: Reloader,
+        use: ExpanderUse,
+        prices: PriceUpdater,
+        dry_run: bool,
     ) -> None:
         self.provider, self.expander, self.reloader, self.use = provider, expander, reloader, use
-        self.dry_run = dry_run
+        self.prices, self.dry_run = prices, dry_run
         self.steering: Steering | None = None
         self._version = version("spillway-autoscaler")
         self._latest: Survey | None = None
@@ -68,6 +78,7 @@ class Monitor:
             project=config.project,
             pulse=self._pulse(now),
             bill=survey.bill(pools, seen),
+            prices=report.Prices(_price_sources(self.provider.groups(), now), self.prices.error),
             pools=pools,
             pending_pods=seen.pending_pods if seen else None,
             standbys=seen.standbys if seen else [],
@@ -119,6 +130,17 @@ class Monitor:
             expander_age=age(self.use.asked_at),
             pending_writes=provider.pending_writes,
         )
+
+
+def _price_sources(groups: Iterable[Group], now: float) -> list[report.PriceSource]:
+    used = [(source, group.id) for group in groups if group.machine for source in group.machine.price_sources]
+    reports = []
+    for name in sorted({source.name for source, _ in used}):
+        date = min(source.date for source, _ in used if source.name == name) or None
+        age = max(0.0, now - datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()) if date else None
+        ids = sorted({group for source, group in used if source.name == name})
+        reports.append(report.PriceSource(name, date, age, ids))
+    return reports
 
 
 def _would(pools: list[report.PoolReport], seen: Survey | None) -> list[str]:

@@ -117,6 +117,23 @@ class Bill(Struct):
     waste: float | None
 
 
+class PriceSource(Struct):
+    name: str
+    """built-in, catalog or configuration."""
+    date: str | None
+    """Of the oldest of its rates in use."""
+    age: float | None
+    """Since that day began, in UTC."""
+    groups: list[str]
+    """Those whose price comes from it, in whole or in part."""
+
+
+class Prices(Struct):
+    sources: list[PriceSource]
+    catalog_error: str
+    """Why the latest reading of the Cloud Billing Catalog was not used."""
+
+
 class Pulse(Struct):
     """How lately each neighbour was heard from."""
 
@@ -138,6 +155,7 @@ class Status(Struct):
     project: str
     pulse: Pulse
     bill: Bill
+    prices: Prices
     pools: list[PoolReport]
     pending_pods: int | None
     standbys: list[StandbyReport]

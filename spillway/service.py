@@ -15,6 +15,7 @@ from expander import server as expander_server
 from expander.service import Decision, Expander
 from fleet.config.servers import Address, ListenError
 from provider import server as provider_server
+from provider.billing import PriceUpdater
 from provider.core import Provider
 from spillway import connect, needs, reload, web
 from spillway.metrics import Metrics, State
@@ -51,7 +52,8 @@ class _Service:
             on_boot=self._booted,
         )
         self._expander = Expander(lambda: (provider.config, provider.groups(), provider.advice), self._chose)
-        self._monitor = Monitor(provider, self._expander, reloader, self._use, dry_run)
+        self._prices = PriceUpdater(provider)
+        self._monitor = Monitor(provider, self._expander, reloader, self._use, self._prices, dry_run)
         self._metrics.registry.register(State(self._monitor))
         if kube:
             from spillway.steering import Steering
@@ -66,6 +68,7 @@ class _Service:
             if self._monitor.steering:
                 await parts.enter_async_context(self._running(self._monitor.steering.run()))
             await parts.enter_async_context(self._running(self._follow_config()))
+            parts.enter_context(self._prices.running())
             if self._dry_run:
                 await parts.enter_async_context(self._running(self._narrate()))
             self._listening = True

@@ -90,8 +90,10 @@ class Price(Section):
 
 
 class Prices(Section):
-    """Your own prices, laid over the built-in table."""
+    """Where list prices come from, and your own, which are laid over them."""
 
+    catalog: bool = True
+    """Whether `serve` reads fresher list prices than the built-in ones from the Cloud Billing Catalog."""
     machines: dict[ProductName, Price] = Field(default_factory=dict)
     """By machine type, with the GPUs that are part of the type, and without disks."""
     gpus: dict[ProductName, Price] = Field(default_factory=dict)

@@ -127,5 +127,5 @@ def _settings(reading: Reading) -> Iterator[Finding]:
             "warning", f"{name} can make more than one kind of VM, and only one is planned for", remedy
         )
     if machine and machine.estimated:
-        remedy = f"set prices.machines.{machine.type}, or the pool's price"
+        remedy = f"set {' and '.join(machine.estimated)}, or the pool's price"
         yield Finding("warning", f"the price of {machine.type} in {name} is an estimate", remedy)

@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 import msgspec
 
+from fleet.price_table import BUILT_IN, CATALOG, HOURS_A_MONTH
 from fleet.quantity import show_seconds
 from spillway import remote, report, terminal
 from spillway.terminal import bad, counted, dollars, faint, good, say, strong, wary
 
-HOURS_A_MONTH = 730
+_PRICE_SOURCES = {BUILT_IN: "built-in list prices", CATALOG: "the Cloud Billing Catalog's"}
 _SHARES = (">req cpu/mem", ">use cpu/mem")
 
 
@@ -81,8 +82,20 @@ def _show_summary(status: report.Status) -> None:
         say("Waste    ", strong(f"{dollars(bill.waste)}/h"), faint(against))
     if bill.fixed:
         say(f"Fixed    {dollars(bill.fixed)}/h")
+    if sources := status.prices.sources:
+        say("Prices   ", "; ".join(_price_source(each, alone=len(sources) == 1) for each in sources))
+    if status.prices.catalog_error and any(each.date for each in sources):
+        say(faint(f"         None fresher from the Cloud Billing Catalog: {status.prices.catalog_error}"))
     if status.pending_pods:
         say("Pending  ", wary(counted(status.pending_pods, "pod")))
+
+
+def _price_source(source: report.PriceSource, alone: bool) -> str:
+    words = _PRICE_SOURCES.get(source.name, "your own")
+    if source.age is not None:
+        days = int(source.age // 86400)
+        words += f" of {source.date} ({counted(days, 'day') + ' old' if days else 'today'})"
+    return words if alone else f"{words} in {counted(len(source.groups), 'group')}"
 
 
 def _ago(age: float | None) -> str:

@@ -117,7 +117,9 @@ def test_a_mig_url_gives_back_its_parts(name, place):
 
 @given(
     st.from_regex(
-        r"(e2|n1|g2|a2|x9)-(standard|custom|highgpu)-([0-9]{1,5}|micro)(g|-[0-9]{1,9})?", fullmatch=True
+        r"(e2|n1|g2|g4|a3|c4d|m2|x9)-(standard|custom|highgpu|megamem)-([0-9]{1,5}|micro)"
+        r"(g|-lssd|-[0-9]{1,9}(-ext)?)?",
+        fullmatch=True,
     )
 )
 def test_a_type_name_gives_a_priced_machine_or_is_refused(name):

@@ -7,6 +7,7 @@ from fleet.config import Config
 from fleet.config.machines import Prices, Template
 from fleet.machine_types import parse_type
 from fleet.machines import GPU_LABEL, named_machine, offline_machine
+from fleet.price_table import built_in
 
 
 def offline(**fields):
@@ -29,6 +30,22 @@ def offline(**fields):
         ("g2-standard-8", 8, 32768, "amd64", "nvidia-l4", 1),
         ("g2-standard-48", 48, 196608, "amd64", "nvidia-l4", 4),
         ("a2-highgpu-2g", 24, 174080, "amd64", "nvidia-tesla-a100", 2),
+        ("a3-highgpu-8g", 208, 1872 * 1024, "amd64", "nvidia-h100-80gb", 8),
+        ("a3-ultragpu-8g-nolssd", 224, 2952 * 1024, "amd64", "nvidia-h200-141gb", 8),
+        ("a4x-highgpu-4g", 140, 884 * 1024, "arm64", "nvidia-gb200", 4),
+        ("g4-standard-6", 6, 22 * 1024, "amd64", "nvidia-rtx-pro-6000", 1),
+        ("g4-standard-192", 192, 720 * 1024, "amd64", "nvidia-rtx-pro-6000", 4),
+        ("c2d-highcpu-56", 56, 112 * 1024, "amd64", "", 0),
+        ("c3d-highcpu-90", 90, 177 * 1024, "amd64", "", 0),
+        ("c4-standard-2", 2, 7 * 1024, "amd64", "", 0),
+        ("c4a-highmem-8-lssd", 8, 64 * 1024, "arm64", "", 0),
+        ("c4d-highcpu-4", 4, 7 * 1024, "amd64", "", 0),
+        ("c4d-standard-384-metal", 384, 1536 * 1024, "amd64", "", 0),
+        ("n4a-standard-1", 1, 4096, "arm64", "", 0),
+        ("n4d-highcpu-96", 96, 192 * 1024, "amd64", "", 0),
+        ("n2-highmem-128", 128, 864 * 1024, "amd64", "", 0),
+        ("m4-ultramem-56", 56, 1488 * 1024, "amd64", "", 0),
+        ("z3-highmem-14-standardlssd", 14, 112 * 1024, "amd64", "", 0),
     ],
 )
 def test_a_name_gives_the_shape(expected):
@@ -39,12 +56,23 @@ def test_a_pool_can_name_its_machine():
     machine = offline(template={"machine_type": "n1-standard-8", "spot": True, "gpu_type": "nvidia-tesla-t4"})
     assert machine == named_machine("n1-standard-8", True, "nvidia-tesla-t4", 1, "us-central1-a")
     assert (machine.spot, machine.allocatable.gpu, machine.labels[GPU_LABEL]) == (True, 1, "nvidia-tesla-t4")
-    assert machine.price == pytest.approx(0.38 * 0.35 + 0.11 + 10 / 730, rel=0.001)
+    assert machine.price == pytest.approx(
+        named_machine("n1-standard-8", True).price + built_in().rates["us-central1", "nvidia-tesla-t4"].spot
+    )
+
+
+def test_a_machine_is_priced_in_the_region_of_its_zone():
+    iowa, sao_paulo = (
+        named_machine("n2-standard-8", zone=z) for z in ("us-central1-f", "southamerica-east1-b")
+    )
+    assert sao_paulo.price > 1.4 * iowa.price
+    assert iowa.price == named_machine("n2-standard-8").price
+    assert not sao_paulo.estimated
 
 
 def test_a_pools_price_is_all_included():
     machine = offline(template={"machine_type": "x9-standard-8"}, price=0.25)
-    assert (machine.price, machine.estimated) == (0.25, False)
+    assert (machine.price, machine.estimated) == (0.25, ())
 
 
 def test_a_pool_that_names_no_machine_is_told_how():
