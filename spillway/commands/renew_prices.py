@@ -1,6 +1,7 @@
 """`spillway renew-prices`"""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -47,10 +48,13 @@ def command(public: Path | None, endpoint: str | None, output: Path) -> None:
         new = old.renewed(fresh)
     except (ValueError, OSError) as error:
         raise click.ClickException(f"cannot use {public or 'the Cloud Billing Catalog'}: {error}") from None
+    partial = output.with_name(f".{output.name}.new")
     try:
-        with click.open_file(output, "w", atomic=True) as file:
-            file.write(new.as_csv())
+        partial.write_text(new.as_csv())
+        partial.replace(output)
     except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
         raise click.ClickException(
             f"cannot write {output} ({error.strerror}); name another with -o"
         ) from None

@@ -93,6 +93,18 @@ def test_a_catalog_that_breaks_off_writes_nothing(renew, catalog):
     assert "HTTP 503" in result.stderr
 
 
+def test_a_failed_write_leaves_the_old_table(renew, catalog, monkeypatch):
+    def disk_full(path, text):
+        path.write_bytes(text[:9].encode())
+        if len(text) > 9:
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("pathlib.Path.write_text", disk_full)
+    result = renew("--endpoint", catalog.url)
+    assert (result.exit_code, "No space left" in result.stderr) == (1, True)
+    assert [path.read_text() for path in renew.output.parent.iterdir()] == ["untouched"]
+
+
 def test_a_blank_endpoint_does_not_mean_google(renew, catalog):
     assert renew("--endpoint", "").exit_code == 2
 
