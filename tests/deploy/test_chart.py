@@ -83,7 +83,7 @@ def test_the_autoscaler_gets_what_spillway_flags_prints(tmp_path, release, more,
         del given[flag]
     if split:
         # Its pod holds the authority's certificate, and never the server's Secret.
-        wanted |= {"grpc-expander-cert": "/etc/spillway-tls/ca.crt", "max-failing-time": "1m"}
+        wanted |= {"grpc-expander-cert": "/etc/spillway-tls/ca.crt"}
     assert given == wanted
     cloud = yaml.safe_load(chart.find("ConfigMap", "spillway-autoscaler")["data"]["cloud.yaml"])
     assert cloud["address"] == printed["cloud_config"]["address"]
@@ -123,14 +123,22 @@ def test_a_dry_run_is_told_of_the_autoscaler_that_would_run_and_needs_no_known_r
     assert config(render(dryRun=True, autoscaler={"version": "1.29"})).autoscaler.version == ""
 
 
-def test_spillway_starts_first_stops_last_and_is_the_autoscalers_liveness():
+def test_spillway_starts_first_and_stops_last():
     chart = render()
-    (spillway,), (autoscaler,) = (chart.pod("spillway")[key] for key in ("initContainers", "containers"))
+    (spillway,) = chart.pod("spillway")["initContainers"]
     assert (spillway["name"], spillway["restartPolicy"]) == ("spillway", "Always")
     assert spillway["startupProbe"]["httpGet"]["path"] == "/readyz"
-    assert autoscaler["livenessProbe"]["httpGet"] == spillway["livenessProbe"]["httpGet"]
     assert config(chart).provider.address.loopback
     assert config(chart).expander.address.loopback
+
+
+@pytest.mark.parametrize("values", [{}, {"split": SPLIT}])
+def test_the_autoscaler_has_its_own_liveness_at_stock_limits_and_a_watchdog_on_its_lease(values):
+    chart = render(autoscaler={"lease": "ours"}, **values)
+    beside = containers(chart.pod("cluster-autoscaler"))
+    assert beside["cluster-autoscaler"]["livenessProbe"]["httpGet"] == {"path": "/health-check", "port": 8085}
+    assert not {"max-inactivity", "max-failing-time"} & flags(chart).keys()
+    assert beside["watchdog"]["args"] == ["--address=127.0.0.1:8085", "--lease=kube-system/ours"]
 
 
 @pytest.mark.parametrize("values", [{}, {"split": SPLIT, "credentialsSecret": "gce"}, {"dryRun": True}])

@@ -1,20 +1,14 @@
 """Two replicas, each with the real autoscaler."""
 
-import subprocess
 import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness.launch import OWN_HOSTNAME
-
 
 @pytest.fixture
-def replicas(world):
+def replicas(own_hostnames, world):
     """The leader and the standby, over one full fixed node and an empty elastic pool."""
-    tried = subprocess.run(["env", *OWN_HOSTNAME, "trial", "true"], capture_output=True, text=True)
-    if tried.returncode:
-        pytest.skip(f"the autoscalers need different host names: {tried.stderr.strip()}")
     world.fixed("base", 1)
     world.elastic("burst", zones="ab", max=10)
     world.deploy("web", 1)

@@ -95,7 +95,8 @@ class RunningPod:
 
     def start(self):
         for name, container in containers(self.local.spec).items():
-            program = [self.world.autoscaler_binary, f"--kubeconfig={self.kubeconfig}"]
+            binary = sys.executable if name == "watchdog" else self.world.autoscaler_binary
+            program = [binary, f"--kubeconfig={self.kubeconfig}"]
             process = self.local.process(name, *([SPILLWAY] if name == "spillway" else program))
             self.processes[name] = self.world.adopt(process.start())
             for kind in ("startup", "readiness", "liveness"):

@@ -1,12 +1,16 @@
 """The Helm chart, and its pods run as local processes."""
 
 import base64
+import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import requests
 import yaml
 
 from tests.harness.processes import Process
@@ -125,6 +129,12 @@ class LocalPod:
         target = containers(self.spec)[name][f"{kind}Probe"]["httpGet"]
         return f"http://127.0.0.1:{target['port']}{target['path']}"
 
+    def supervised(self, name, process, speed=1):
+        """`speed` shortens the probe's period and the grace period."""
+        liveness = containers(self.spec)[name]["livenessProbe"]
+        grace = liveness.get("terminationGracePeriodSeconds", self.spec["terminationGracePeriodSeconds"])
+        return Supervised(process, self.probe(name, "liveness"), liveness, grace, speed)
+
     def _place(self, volume):
         return self.folder if "emptyDir" in volume else self.folder / volume["name"]
 
@@ -141,6 +151,43 @@ class LocalPod:
             ),
             text,
         )
+
+
+class Supervised:
+    """The kubelet's part: a container is restarted at once when it exits or its liveness probe fails."""
+
+    def __init__(self, process, url, probe, grace, speed):
+        self.process, self.restarts = process, 0
+        self._url, self._timeout = url, probe.get("timeoutSeconds", 1)
+        self._threshold = probe.get("failureThreshold", 3)
+        self._period, self._grace = probe.get("periodSeconds", 10) / speed, grace / speed
+        self._failures, self._due = 0, 0.0
+
+    def sync(self):
+        """Do what has fallen due. Call it often, from the main thread."""
+        now, stopping = time.monotonic(), self._failures >= self._threshold
+        if self._exited() or (stopping and now >= self._due):
+            self.process.kill()
+            self.process.start()
+            self.restarts, self._failures, self._due = self.restarts + 1, 0, now + self._period
+        elif now >= self._due:
+            self._failures, self._due = 0 if self._alive() else self._failures + 1, now + self._period
+            if self._failures >= self._threshold:
+                os.kill(self.process.pid, signal.SIGTERM)
+                self._due = time.monotonic() + self._grace
+
+    def _alive(self):
+        try:
+            return requests.get(self._url, timeout=self._timeout).ok
+        except requests.RequestException:
+            return False
+
+    def _exited(self):
+        try:
+            self.process.check()
+        except AssertionError:
+            return True
+        return False
 
 
 def _project(folder, files):

@@ -37,10 +37,6 @@ address: {{ include "spillway.address" (list .Values.listenAddress .Values.ports
 namespace: {{ .Release.Namespace | quote }}
 leader-elect-resource-name: {{ .Values.autoscaler.lease | quote }}
 status-config-map-name: {{ .Values.autoscaler.lease }}-status
-{{- if .Values.split.enabled }}
-{{- /* It sends no keepalives, so only a restart frees it from a connection to a node that has vanished. */}}
-max-failing-time: 1m
-{{- end }}
 {{- end }}
 
 {{- define "spillway.cloudConfig" -}}
@@ -78,16 +74,12 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 3
 livenessProbe:
-  {{- if .Values.split.enabled }}
   httpGet: {path: /health-check, port: {{ .Values.ports.autoscaler }}}
-  periodSeconds: 5
-  {{- else }}
-  # Spillway's health, not its own: beside a dead Spillway it would keep the lease for 15 minutes.
-  httpGet: {path: /healthz, port: {{ .Values.ports.http }}}
-  periodSeconds: 3
-  {{- end }}
-  timeoutSeconds: 3
+  periodSeconds: 10
+  timeoutSeconds: 5
   failureThreshold: 3
+  # A frozen process does not act on SIGTERM.
+  terminationGracePeriodSeconds: 10
 resources: {{- toYaml .Values.autoscaler.resources | nindent 2 }}
 {{ include "spillway.confined" . }}
 volumeMounts:
@@ -97,4 +89,20 @@ volumeMounts:
   {{- else }}
   - {name: state, mountPath: /var/lib/spillway, readOnly: true}
   {{- end }}
+{{- end }}
+
+{{/* Takes the lease from an autoscaler whose loop is stuck or cannot reach Spillway. */}}
+{{- define "spillway.watchdogContainer" -}}
+{{- $flags := merge (deepCopy .Values.autoscaler.extraFlags) (include "spillway.placeFlags" . | fromYaml) -}}
+name: watchdog
+{{ include "spillway.image" . }}
+command: [python, -m, spillway.watchdog]
+args:
+  - "--address={{ include "spillway.address" (list (include "spillway.localHost" .) .Values.ports.autoscaler) }}"
+  - "--lease={{ $flags.namespace }}/{{ get $flags "leader-elect-resource-name" }}"
+resources:
+  requests: {cpu: 10m, memory: 96Mi}
+  {{- /* A namespace's quota may demand a CPU limit of every container. */}}
+  limits: {{ merge (dict "memory" "256Mi") (pick ((.Values.resources).limits | default dict) "cpu") | toJson }}
+{{ include "spillway.confined" . }}
 {{- end }}

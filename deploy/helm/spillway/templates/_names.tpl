@@ -39,6 +39,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- printf (ternary "[%s]:%d" "%s:%d" (contains ":" (first .))) (first .) (int (last .)) -}}
 {{- end }}
 
+{{/* The host at which a pod reaches its own listeners. */}}
+{{- define "spillway.localHost" -}}
+{{- get (dict "0.0.0.0" "127.0.0.1" "::" "::1") .Values.listenAddress | default .Values.listenAddress -}}
+{{- end }}
+
 {{/* The host that the autoscaler dials. */}}
 {{- define "spillway.host" -}}
 {{- if .Values.split.enabled -}}

@@ -76,7 +76,7 @@ name: spillway
 args: [serve{{ if .Values.dryRun }}, --dry-run{{ end }}]
 env:
   - {name: SPILLWAY_CONFIG, value: /etc/spillway/spillway.yaml}
-  {{- $local := get (dict "0.0.0.0" "127.0.0.1" "::" "::1") .Values.listenAddress | default .Values.listenAddress }}
+  {{- $local := include "spillway.localHost" . }}
   # So that `spillway status` works while the file holds a bad edit.
   - {name: SPILLWAY_URL, value: "http://{{ include "spillway.address" (list $local .Values.ports.http) }}"}
   - {name: SPILLWAY_LOG_LEVEL, value: {{ .Values.logLevel }}}

@@ -16,6 +16,7 @@ spec:
       serviceAccountName: {{ $name }}-autoscaler
       containers:
         - {{- include "spillway.autoscalerContainer" . | nindent 10 }}
+        - {{- include "spillway.watchdogContainer" . | nindent 10 }}
       volumes:
         - {name: cloud-config, configMap: {name: {{ $name }}-autoscaler}}
         - {name: tls, secret: {secretName: {{ .Values.split.clientSecret | default (printf "%s-client" $name) | quote }}}}

@@ -20,6 +20,7 @@ spec:
           {{- include "spillway.container" . | nindent 10 }}
       containers:
         - {{- include "spillway.autoscalerContainer" . | nindent 10 }}
+        - {{- include "spillway.watchdogContainer" . | nindent 10 }}
       {{- else }}
       containers:
         - {{- include "spillway.container" . | nindent 10 }}
