@@ -142,15 +142,26 @@ def test_the_autoscaler_has_its_own_liveness_at_stock_limits_and_a_watchdog_on_i
 
 
 @pytest.mark.parametrize("values", [{}, {"split": SPLIT, "credentialsSecret": "gce"}, {"dryRun": True}])
-def test_every_pod_is_confined_and_stays_put(values):
+def test_every_pod_is_confined(values):
     for workload in render(**values).of("Deployment", "Job"):
         pod = workload["spec"]["template"]
         assert marks.HOT.key in [each["key"] for each in pod["spec"]["tolerations"]]
-        if workload["kind"] == "Deployment":
-            assert pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
         for container in containers(pod["spec"]).values():
             assert container["securityContext"]["readOnlyRootFilesystem"]
             assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+
+
+@pytest.mark.parametrize("values", [{}, {"split": SPLIT}])
+def test_no_pod_of_the_release_keeps_its_node_from_being_handed_back(values):
+    chart = render(**values)
+    budgets = [each["spec"] for each in chart.of("PodDisruptionBudget")]
+    for deployment in (each["spec"] for each in chart.of("Deployment")):
+        pod = deployment["template"]
+        assert [each["maxUnavailable"] for each in budgets if each["selector"] == deployment["selector"]] == [
+            1
+        ]
+        assert "cluster-autoscaler.kubernetes.io/safe-to-evict" not in pod["metadata"]["annotations"]
+        assert all(v["emptyDir"]["medium"] == "Memory" for v in pod["spec"]["volumes"] if "emptyDir" in v)
 
 
 def test_spillway_has_the_rights_that_its_parts_ask_for_and_no_more():

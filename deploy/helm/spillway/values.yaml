@@ -53,7 +53,7 @@ split:
   # The name that the autoscaler dials and the server's certificate bears. By default, the Service's.
   host: ""
 
-# Spillway's pod keeps its node from being scaled down, so select nodes of a fixed pool.
+# Best on a fixed pool. On an elastic node, a pod is moved like any other when its node is handed back.
 nodeSelector: {}
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}

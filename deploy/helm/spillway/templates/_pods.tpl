@@ -30,7 +30,7 @@ securityContext:
 {{- define "spillway.deploymentSpec" -}}
 {{- $root := first . -}}
 {{- $selector := include "spillway.selector" (list $root (index . 1)) -}}
-{{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false" -}}
+{{- $annotations := dict -}}
 {{- with include "spillway.certificates" $root -}}
 {{- $_ := set $annotations "spillway/certificates" (sha256sum .) -}}
 {{- end -}}
@@ -68,6 +68,19 @@ template:
               labelSelector:
                 matchLabels: {{- $selector | nindent 18 }}
       {{- end }}
+{{- end }}
+
+{{/* Without a budget, a pod in kube-system keeps its node. Takes the root, a component and a suffix for the name. */}}
+{{- define "spillway.budget" }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "spillway.metadata" (list (first .) (last .)) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "spillway.selector" (initial .) | nindent 6 }}
 {{- end }}
 
 {{- define "spillway.container" -}}

@@ -20,5 +20,6 @@ spec:
       volumes:
         - {name: cloud-config, configMap: {name: {{ $name }}-autoscaler}}
         - {name: tls, secret: {secretName: {{ .Values.split.clientSecret | default (printf "%s-client" $name) | quote }}}}
+{{- include "spillway.budget" (list . "autoscaler" "-autoscaler") }}
 {{- end }}
 {{- end }}

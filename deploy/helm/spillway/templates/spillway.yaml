@@ -62,12 +62,4 @@ spec:
     {{- with include "spillway.extenderPort" . }}
     - {name: extender, port: {{ . }}}
     {{- end }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {{- include "spillway.metadata" (list . "") | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{- include "spillway.selector" (list . "spillway") | nindent 6 }}
+{{- include "spillway.budget" (list . "spillway" "") }}
