@@ -1,6 +1,7 @@
 """A first configuration, from MIGs or from the autoscaler's --nodes flags, as commented YAML."""
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,9 @@ import yaml
 from fleet.config.migs import Mig, parse_mig
 from spillway import terminal
 
+USUAL_MAX, USUAL_GROWTH_DOLLARS = 10, 10.0
+"""A small pool may grow to so many VMs, if that adds no more than so many dollars an hour."""
+
 
 class Found(NamedTuple):
     mig: Mig
@@ -19,6 +23,8 @@ class Found(NamedTuple):
     """Its type and price in words. MIGs share a pool only if these agree."""
     refusal: str = ""
     """Why it cannot be elastic."""
+    price: float = 0.0
+    """Of one VM, in dollars an hour, if it is known."""
 
 
 class Draft(NamedTuple):
@@ -29,6 +35,8 @@ class Draft(NamedTuple):
     min: int = 0
     max: int = 0
     notes: tuple[str, ...] = ()
+    size: int = 0
+    price: float = 0.0
 
 
 def from_flag(text: str) -> Draft:
@@ -42,7 +50,7 @@ def from_flag(text: str) -> Draft:
     return Draft(mig.name, "elastic", (mig,), least, most)
 
 
-def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int) -> list[Draft]:
+def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int | None) -> list[Draft]:
     """Each MIG comes with its kind. Twins in different zones become one pool."""
     twins = defaultdict(list)
     for found, kind in sorted(sorted_out):
@@ -53,10 +61,19 @@ def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int) -> list[Draft]
         notes = [f"{terminal.counted(size, 'VM')} now. {machine}".strip()]
         if refusal:
             notes.append(f"It cannot be elastic: {refusal}.")
-        drafts.append(
-            Draft(stem, kind, tuple(each.mig for each in members), 0, max(most, size), tuple(notes))
-        )
+        price = max(each.price for each in members)
+        top = _room_to_grow(size, price) if most is None else max(most, size)
+        if kind == "elastic" and price:
+            notes.append(f"At its max it costs about {terminal.dollars(top * price)}/h.")
+        migs = tuple(each.mig for each in members)
+        drafts.append(Draft(stem, kind, migs, 0, top, tuple(notes), size, price))
     return sorted(drafts, key=lambda each: (("fixed", "elastic", "unused").index(each.kind), each.name))
+
+
+def _room_to_grow(size: int, price: float) -> int:
+    """A max of half as many again and one more at least, or the usual one where machines are cheap."""
+    affordable = math.floor(USUAL_GROWTH_DOLLARS / price) if price else USUAL_MAX
+    return size + max(1, math.ceil(size / 2), min(USUAL_MAX - size, affordable))
 
 
 def _stem(mig: Mig) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from fleet.bounds import Allowance
 from fleet.config import Config
 from fleet.config.migs import Mig
 from fleet.config.pools import Pool
-from fleet.groups import Machine
+from fleet.groups import Group, Machine
 from provider.catalogue import Catalogue
 from provider.compute import Denied, GceError, MigInfo, NotFound, Vm
 from provider.gce import Gce
@@ -93,11 +94,23 @@ def access(gce: Gce, config: Config, readings: Sequence[Reading]) -> Iterator[Fi
 
 def migs(config: Config, readings: Sequence[Reading]) -> Iterator[Finding]:
     findings = [finding for reading in readings for finding in (*reading.faults, *_settings(reading))]
+    groups = [
+        Group(each.mig.id, each.pool.name, each.pool.elastic, machine=each.machine, target=each.info.target)
+        for each in readings
+        if each.info
+    ]
+    allowance = Allowance(config, groups)
     for pool in config.pools:
-        size = sum(each.info.target for each in readings if each.pool is pool and each.info)
-        if pool.elastic and size > pool.max:
-            message = f"pool {pool.name} has {size} VMs, above its max of {pool.max}, so it cannot grow"
-            findings.append(Finding("warning", message, "raise max, or wait for it to shrink"))
+        size = allowance.sizes[pool.name]
+        rooms = [allowance.room(group) for group in groups if group.pool == pool.name]
+        if pool.elastic and size >= pool.max:
+            where = f"{'above' if size > pool.max else 'at'} its max of {pool.max}"
+            message = f"pool {pool.name} has {counted(size, 'VM')}, {where}, so it cannot grow"
+            findings.append(Finding("warning", message, "raise max"))
+        elif pool.elastic and rooms and not max(rooms)[0]:
+            findings.append(
+                Finding("warning", f"pool {pool.name} cannot grow: {rooms[0][1]}", "raise that limit")
+            )
         if pool.elastic and size < pool.min:
             message = (
                 f"pool {pool.name} has {size} VMs, so {pool.min - size} will be bought at once for its min"

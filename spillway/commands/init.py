@@ -23,9 +23,8 @@ _FILE = click.Path(path_type=Path, dir_okay=False, allow_dash=True)
     "--max",
     "most",
     type=click.IntRange(0, 100_000),
-    default=10,
-    show_default=True,
-    help="Each elastic pool's max, or its present size if that is more.",
+    help="Each elastic pool's max, or its present size if that is more. By default, half as many again as "
+    f"it has, or up to {draft.USUAL_MAX} where that adds at most ${draft.USUAL_GROWTH_DOLLARS:g} an hour.",
 )
 @click.option("--nodes", multiple=True, metavar="MIN:MAX:URL", help="Convert the autoscaler's flag, offline.")
 @click.option("--kubeconfig", type=_FILE, help="The cluster to steer, if Spillway will not run in a pod.")
@@ -39,7 +38,7 @@ def command(
     project: str | None,
     fixed: tuple[str, ...],
     elastic: tuple[str, ...],
-    most: int,
+    most: int | None,
     nodes: tuple[str, ...],
     kubeconfig: Path | None,
     endpoint: str | None,
@@ -77,6 +76,9 @@ def command(
     drafts = draft.named_apart(drafts)
     text = draft.write(project, drafts, settings)
     _checked(text)
+    for each in drafts:
+        if each.kind == "elastic" and each.max <= each.size:
+            click.echo(f"Note: pool {each.name} cannot grow until you raise its max of {each.max}.", err=True)
     if printing:
         click.echo(text, nl=False)
         return
@@ -129,12 +131,12 @@ def _discover(project: str, settings: dict[str, Any]) -> list[Found]:
     def describe(info: MigInfo) -> Found:
         try:
             machine = catalogue.machine(plain, plain.pools[0], info)
-            words = (
-                f"Each is {machine.type}{' Spot' * machine.spot}, about {terminal.dollars(machine.price)}/h."
-            )
         except (GceError, ValueError):
-            words = "Its template could not be read; `spillway doctor` says why."
-        return Found(info.mig, info.target, words, refusal(info, elastic=True))
+            words, price = "Its template could not be read; `spillway doctor` says why.", 0.0
+        else:
+            price = machine.price
+            words = f"Each is {machine.type}{' Spot' * machine.spot}, about {terminal.dollars(price)}/h."
+        return Found(info.mig, info.target, words, refusal(info, elastic=True), price)
 
     try:
         infos = gce.migs()
@@ -188,4 +190,8 @@ def _show(output: Path, drafts: Sequence[Draft]) -> None:
     terminal.say()
     if not any(each.kind == "elastic" for each in drafts):
         terminal.say("Nothing will scale yet: give a pool `kind: elastic` and a `max`.")
+    elif priced := [each for each in drafts if each.kind == "elastic" and each.price]:
+        now = terminal.dollars(sum(each.size * each.price for each in priced))
+        most = terminal.dollars(sum(each.max * each.price for each in priced))
+        terminal.say(f"The elastic pools cost about {now}/h now, and {most}/h if all reach their max.")
     terminal.say("Next: read it over, then run `spillway doctor`.")

@@ -35,12 +35,30 @@ def test_a_sound_install_passes_and_is_not_written_to(install, spillway):
         ({"autoscaler": "ON"}, "error: us-central1-a/small will be left alone"),
         ({"updatePolicy": {"type": "PROACTIVE"}}, "updatePolicy.type to OPPORTUNISTIC"),
         ({"size": 4}, "above its max of 3"),
+        ({"size": 3}, "pool small has 3 VMs, at its max of 3, so it cannot grow"),
     ],
 )
 def test_a_migs_settings_are_checked(install, complaints, fields, expected):
     install.cloud.add_mig(SMALL, "e2-standard-4", **fields)
     (complaint,) = complaints()
     assert expected in complaint
+
+
+@pytest.mark.parametrize(
+    ("limits", "stopped"),
+    [
+        ({"nodes": 3}, []),
+        ({"nodes": 2}, ["small", "large"]),
+        ({"cores": 8}, ["large"]),
+        ({"cost_per_hour": 0.1}, ["small", "large"]),
+    ],
+)
+def test_a_pool_that_a_limit_leaves_no_room_for_is_named(install, complaints, limits, stopped):
+    install.write(limits=limits)
+    ((key, value),) = limits.items()
+    assert complaints() == [
+        f"warning: pool {pool} cannot grow: limits.{key} is {value} -> raise that limit" for pool in stopped
+    ]
 
 
 def test_a_mig_in_another_zone_is_pointed_out(install, complaints):

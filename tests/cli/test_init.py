@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -40,8 +41,32 @@ def test_patterns_sort_the_migs_and_zonal_twins_share_a_pool(init, spillway, clo
         "burst-2": ("elastic", 0, 8, 1),
     }
     assert "burst-wide stays fixed: it spans 3 zones" in result.stderr
+    assert "pool burst cannot grow until you raise its max of 12" in result.stderr
     assert "#     - us-central1-a/null" in Path("spillway.yaml").read_text()
     assert (spillway("doctor").exit_code, cloud.writes) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("machine", "size", "most"),
+    [
+        ("e2-standard-4", 0, 10),
+        ("e2-standard-4", 10, 15),
+        ("e2-standard-4", 41, 62),
+        ("a2-highgpu-8g", 0, 1),
+        ("a2-highgpu-8g", 4, 6),
+    ],
+)
+def test_a_pool_gets_room_to_grow_and_its_dearest_bill_is_stated(init, spillway, cloud, machine, size, most):
+    cloud.add_mig("us-central1-a/work", machine, size)
+    said = init("--elastic", "work").stdout
+    assert pools() == {"work": ("elastic", 0, most, 1)}
+    each, bill = (
+        float(re.search(rf"{words} \$([\d,.]+)/h", Path("spillway.yaml").read_text())[1].replace(",", ""))
+        for words in (f"is {machine}, about", "At its max it costs about")
+    )
+    assert bill == pytest.approx(most * each, rel=0.05)
+    assert "/h if all reach their max" in said
+    assert spillway("doctor", "--strict").exit_code == 0
 
 
 def test_a_file_is_replaced_only_by_force(init):
