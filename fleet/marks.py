@@ -11,7 +11,7 @@ HELD, RELEASED = "held", "released"
 REPLACES = PREFIX + "replacement"
 """Node annotation on a node that is being replaced: the purchase it waits for, as JSON."""
 DELETING = PREFIX + "deleting"
-"""Node annotation: a deletion that the autoscaler asked for, which Compute Engine has yet to take."""
+"""Node annotation: the autoscaler asked for its deletion. It repeats the value of that drain's taint."""
 WRITER = PREFIX + "writer"
 """Node annotation beside a load taint: the replica that placed it, which alone lifts it on stopping."""
 

@@ -80,6 +80,10 @@ class Vm(NamedTuple):
         return self.action in ("CREATING", "RECREATING", "CREATING_WITHOUT_RETRIES")
 
     @property
+    def recreating(self) -> bool:
+        return self.action == "RECREATING"
+
+    @property
     def leaving(self) -> bool:
         return self.action in ("DELETING", "ABANDONING")
 
@@ -95,7 +99,7 @@ class Vm(NamedTuple):
     @property
     def unborn(self) -> bool:
         """It has never existed, unlike a VM that is being made again after preemption."""
-        return self.creating and self.action != "RECREATING" and self.status in ("", "PENDING")
+        return self.creating and not self.recreating and self.status in ("", "PENDING")
 
     def provider_id(self, project: str) -> str:
         return f"gce://{project}/{self.zone}/{self.name}"

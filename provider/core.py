@@ -8,7 +8,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fleet import bounds
@@ -20,6 +20,7 @@ from provider.compute import MAX_BATCH, Compute, Vm, name_in
 from provider.ledger import Ledger, Write
 from provider.poller import Poller
 from provider.refusals import Refused, UnknownGroup
+from provider.registrations import Sighting
 from provider.state import Job, State
 from provider.takeover import Takeover
 from provider.view import Census, View, Viewer
@@ -50,9 +51,10 @@ class Provider:
     ) -> None:
         """`watching` says that a cluster is configured. The callbacks run under a lock, and must be quick."""
         self.watching, self.dry_run, self.clock = watching, dry_run, clock
-        self.advice = Advice()
         self.residents: Callable[[str], Iterable[str]] = lambda _: ()
         """The UIDs of the pods on a node, straight from the cluster watch."""
+        self.record_deletion: Callable[[Iterable[str]], bool] = lambda _: False
+        """Blocks to note in the cluster that these nodes are to be deleted, and says whether it could."""
         self.view = View()
         self.last_refresh = -math.inf
         self.ready = False
@@ -71,6 +73,10 @@ class Provider:
     @property
     def config(self) -> Config:
         return self._state.config
+
+    @property
+    def advice(self) -> Advice:
+        return self._state.registrations.advice
 
     @property
     def last_read(self) -> float:
@@ -102,7 +108,7 @@ class Provider:
 
     def advise(self, advice: Advice) -> None:
         with self._state.lock:
-            self.advice = advice
+            self._state.registrations.advice = advice
             self._publish()
 
     def reconfigure(self, config: Config) -> None:
@@ -134,7 +140,7 @@ class Provider:
         with self._state.lock:
             now = self.clock()
             self._takeover.expire(now)
-            jobs = self._writer.due(now) + self._poller.due(now)
+            jobs = self._writer.due(now, self._takeover.last_call) + self._poller.due(now)
             self._publish()
             return jobs
 
@@ -148,6 +154,7 @@ class Provider:
         """The autoscaler begins a loop, which must not go on until `caught_up`."""
         with self._state.lock:
             self.last_refresh = self.clock()
+            self._state.registrations.begin_loop()
             self.attend()
             if census is not None and census != self._census:
                 self._census = census
@@ -162,11 +169,21 @@ class Provider:
 
     def forget_autoscaler(self) -> None:
         """It has restarted and knows nothing of its own orders, so its next loop is a takeover."""
-        self._takeover.forget()
+        with self._state.lock:
+            self._takeover.forget()
 
     def hear(self) -> None:
         """The autoscaler is reading. This takes no lock, so that no read waits."""
         self._takeover.hear(self.clock())
+
+    def note_node(self, provider_id: str, sighting: Sighting) -> None:
+        """The autoscaler has asked about a node. Only one that is shown as failed takes the lock."""
+        self._state.registrations.note(provider_id, sighting)
+        view = self.view
+        report = view.reports.get(view.homes.get(provider_id, ""))
+        if sighting.registered and report and (vm := report.vms.get(provider_id)) and vm.failure:
+            with self._state.lock:
+                self._publish()
 
     def increase(self, group_id: str, delta: int) -> None:
         with self._state.lock:
@@ -198,21 +215,54 @@ class Provider:
             self._state.tell("withdrawn", group_id, f"withdrawing {describe(set(vms))} from {group_id}")
 
     def delete(self, group_id: str, targets: Sequence[Target]) -> None:
-        """Delete all of the named VMs, or none. Naming one again, or one that is gone, is no error."""
+        """Delete all of the named VMs, or none. Naming one again, or one that is gone, is no error.
+
+        The autoscaler drains nothing that it makes up, so a synthetic target that is a node is passed over.
+        """
         with self._state.lock:
             ledger = self._writable(group_id, f"delete {len(targets)} from")
             named = {target: self._member(ledger, target) for target in targets}
             vms = {vm.name: vm for vm in named.values() if vm and not vm.leaving}
-            real = {vm.name for target, vm in named.items() if vm and not target.synthetic}
-            nodes = frozenset(name for name in real & vms.keys() if not vms[name].failure)
+            real = {vm.name for target, vm in named.items() if vm and not target.synthetic} & vms.keys()
+            nodes = frozenset(name for name in real if not vms[name].failure)
             counted = len(nodes & ledger.vms.keys())
             size = sum(group.target for group in self.groups() if group.pool == ledger.pool.name)
             if counted and size - counted < ledger.pool.min:
                 why = f"pool {ledger.pool.name} has {size} and a min of {ledger.pool.min}"
                 raise self._refuse(group_id, f"cannot delete {describe(set(nodes))}: {why}")
-            if vms:
-                self._accept(ledger, Write("delete", vms, self.clock(), nodes))
-                self._state.tell("deleting", group_id, f"deleting {describe(set(vms))} from {group_id}")
+            kept = {name for name in vms.keys() - real if self._state.is_node(vms[name])}
+            if kept:
+                self._state.tell("refused", group_id, f"{group_id} keeps {describe(kept)}, which registered")
+            if real:
+                self._accept(ledger, Write("delete", {name: vms[name] for name in real}, self.clock(), nodes))
+            if rest := vms.keys() - real - kept:
+                self._accept(ledger, Write("withdraw", {name: vms[name] for name in rest}, self.clock()))
+            if real or rest:
+                self._state.tell("deleting", group_id, f"deleting {describe(real | rest)} from {group_id}")
+
+    def is_unsent(self, provider_ids: Collection[str]) -> bool:
+        """Whether Compute Engine has yet to take the deletion of any of these nodes."""
+        with self._state.lock:
+            return bool(self._unsent(provider_ids))
+
+    def cancel(self, provider_ids: Collection[str], why: str) -> bool:
+        """Call off those of their deletions that are neither taken nor being sent, and say if any were."""
+        with self._state.lock:
+            waiting = [each for each in self._unsent(provider_ids) if not each[1].busy]
+            for ledger, write, names in waiting:
+                self._writer.keep(ledger, write, names, why)
+            self._publish()
+            return bool(waiting)
+
+    def _unsent(self, provider_ids: Collection[str]) -> list[tuple[Ledger, Write, list[str]]]:
+        project = self.config.project
+        return [
+            (ledger, write, names)
+            for ledger in self._state.ledgers.values()
+            for write in ledger.writes
+            if write.kind == "delete" and write.open and not write.operation
+            if (names := [vm.name for vm in write.vms.values() if vm.provider_id(project) in provider_ids])
+        ]
 
     def _member(self, ledger: Ledger, target: Target) -> Vm | None:
         name = name_in(target.provider_id)
@@ -252,7 +302,8 @@ class Provider:
         names = sorted(write.vms)
         for start in range(0, len(names), MAX_BATCH):
             vms = {name: write.vms[name] for name in names[start : start + MAX_BATCH]}
-            ledger.writes.append(Write(write.kind, vms, write.accepted_at, write.nodes.intersection(vms)))
+            nodes = write.nodes.intersection(vms)
+            ledger.writes.append(Write(write.kind, vms, write.accepted_at, nodes, self._state.term))
         self._state.update(ledger)
         self._publish()
         self.work.set()
@@ -263,6 +314,7 @@ class Provider:
 
     def _publish(self) -> None:
         now, last = self.clock(), self.view
+        self._state.follow_nodes()
         pause = self._takeover.pause(now, self.advice.registered)
         self.view = self._viewer.view(last, self.advice, self._census, now, pause)
         self.ready = self.ready or self._poller.ready

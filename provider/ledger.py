@@ -5,7 +5,7 @@ Every write names its VMs, so it can be laid over any listing, however stale, an
 
 import math
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,7 +24,7 @@ BLIND_AFTER = 60.0
 
 @dataclass(eq=False)
 class Write:
-    """An accepted request. `withdraw` is a deletion of VMs that we picked because they do not exist."""
+    """An accepted request. `delete` takes drained nodes, and `withdraw` VMs that never registered."""
 
     kind: Literal["create", "delete", "withdraw"]
     vms: dict[str, Vm]
@@ -32,6 +32,8 @@ class Write:
     accepted_at: float
     nodes: frozenset[str] = frozenset()
     """The names among them that are working nodes, whose removal must respect the pool's min."""
+    term: int = 0
+    """The `State.term` of the autoscaler that asked."""
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     operation: str = ""
     busy: bool = False
@@ -42,6 +44,10 @@ class Write:
     """An attempt may have been applied, though Compute Engine has not said so."""
     delay: str = ""
     """What is holding it up."""
+    extended_to: float = -math.inf
+    """An order is tried until then at least, because its MIG could not be read."""
+    overdue_at: float = math.inf
+    """When an order in doubt was left to the next checked listing to settle."""
     ended_at: float = math.inf
     failure: Failure | None = None
     seen: dict[str, float] = field(default_factory=dict)
@@ -68,6 +74,8 @@ class Ledger:
         self.listed_at = -math.inf
         self.confirmed_at = -math.inf
         """When the listing was last known to be current."""
+        self.checked_at = -math.inf
+        """When a listing last agreed with the MIG itself, which is never stale."""
         self.changed_at = -math.inf
         self.disputed_at = math.inf
         """Since when listings have been set aside, because the MIG's own size contradicts them."""
@@ -80,6 +88,10 @@ class Ledger:
         self.writes: list[Write] = []
         self.vms: dict[str, Vm] = {}
         """The listing with our writes laid over it. It is replaced, never changed, and only if it differs."""
+        self.creating: list[Vm] = []
+        """The VMs that Compute Engine has not shown as made."""
+        self.registered: set[str] = set()
+        """The names of those that are nodes all the same."""
 
     @property
     def zone(self) -> str:
@@ -104,6 +116,10 @@ class Ledger:
     def deleted(self) -> set[str]:
         """The VMs that we are deleting, or lately have."""
         return {name for w in self.writes if w.kind != "create" and not w.failure for name in w.vms}
+
+    @property
+    def needs_check(self) -> bool:
+        return any(write.open and self.checked_at < write.overdue_at < math.inf for write in self.writes)
 
     def surprises(self, vms: Iterable[Vm]) -> bool:
         """Whether a listing adds or drops VMs in a way that our writes do not explain. It may be stale."""
@@ -148,6 +164,8 @@ class Ledger:
         self.listed_at = self.confirmed_at = at
         self.gone, self.error, self.disputed_at = False, "", math.inf
         current = checked and self.info is not None and self.info.target == self.tally.target
+        if current:
+            self.checked_at = at
         current = current and not self.outdates(listed.values())
         for write in self.writes:
             if write.kind == "create":
@@ -155,7 +173,7 @@ class Ledger:
 
     def note_gone(self, at: float) -> None:
         self.note_listing((), at)
-        self.gone, self.info, self.info_at = True, None, at
+        self.gone, self.info, self.info_at, self.checked_at = True, None, at, at
         for write in self.writes:
             if write.kind == "create" and not write.open and not write.failure:
                 write.vms.clear()
@@ -169,19 +187,24 @@ class Ledger:
             elif name in order.seen and (current or last.leaving):
                 del order.vms[name]
 
-    def overlay(self) -> None:
-        """Bring `vms` up to date, after any change to the listing or the writes."""
+    def overlay(self, is_node: Callable[[Vm], bool]) -> None:
+        """Bring `vms` up to date, after any change to the listing, the writes or the cluster's nodes."""
         vms = {name: vm for name, vm in self.listed.items() if not vm.parked}
         for write in self.writes:
-            for name, vm in write.vms.items():
-                if write.kind == "create":
-                    if name not in self.listed:
-                        vms[name] = vm if name in write.seen else vm._replace(failure=write.failure)
-                elif name in vms and not write.failure:
-                    if name in self.listed or (write.open and not vms[name].failure):
-                        vms[name] = vms[name]._replace(action="DELETING", failure=None)
-                    else:
-                        del vms[name]
+            for name, vm in write.vms.items() if write.kind == "create" else ():
+                if name not in self.listed:
+                    vms[name] = vm if name in write.seen else vm._replace(failure=write.failure)
+        self.creating = [vm for vm in vms.values() if vm.creating and self.pool.elastic]
+        self.registered = {vm.name for vm in self.creating if is_node(vm)}
+        for name in self.registered:
+            vm = vms[name]
+            vms[name] = vm._replace(failure=None, status=vm.status if vm.recreating else "RUNNING")
+        for write in self.writes:
+            for name in write.vms.keys() & vms.keys() if write.kind != "create" and not write.failure else ():
+                if name in self.listed or (write.open and not vms[name].failure):
+                    vms[name] = vms[name]._replace(action="DELETING", failure=None)
+                else:
+                    del vms[name]
         if vms != self.vms:
             self.vms = vms
 

@@ -159,7 +159,8 @@ class Poller:
             with self._state.lock:
                 surprising = ledger.surprises(vms)
                 unsurveyed = ledger.info is None or at - ledger.info_at > 3 * SURVEY_EVERY
-            info = self._gce.mig(ledger.mig) if surprising or unsurveyed or takeover is not None else None
+                checking = surprising or unsurveyed or takeover is not None or ledger.needs_check
+            info = self._gce.mig(ledger.mig) if checking else None
         except NotFound:
             vms, info, surprising = None, None, False
         except GceError as error:
@@ -227,7 +228,7 @@ def _recipe(config: Config, table: PriceTable, pool: Pool, info: MigInfo) -> obj
 
 
 def _is_outdated(ledger: Ledger, now: float) -> bool:
-    if ledger.behind == "listing" or ledger.info_at == -math.inf:
+    if ledger.behind == "listing" or ledger.info_at == -math.inf or ledger.needs_check:
         return True
     if ledger.info is None or ledger.disputed_at <= now:
         return ledger.info is not None

@@ -20,11 +20,13 @@ from provider import templates
 from provider.compute import Vm
 from provider.core import Provider, Target
 from provider.refusals import Refused, UnknownGroup
+from provider.registrations import Sighting
 from provider.view import Census, Report, View, selector_id
 
 SERVICE = pb.DESCRIPTOR.services_by_name["CloudProvider"]
 CATCH_UP_WAIT = 3.0
 """Well inside the autoscaler's deadline of five seconds."""
+DELETE_WAIT = 4.0
 SYNTHETIC = "k8s.io/cluster-autoscaler/fake-node-reason"
 _IMAGINED = "template-node-for-"
 _OUT_OF_RESOURCES, _OTHER = 1, 99
@@ -98,6 +100,11 @@ class Service:
         self._asked = True
         provider.hear()
         key, annotations = node.providerID, node.annotations
+        if SYNTHETIC not in annotations:
+            if not node.name.startswith(_IMAGINED):
+                provider.note_node(key, Sighting(True, node.labels.get(machines.TYPE_LABEL, "")))
+        elif annotations[SYNTHETIC] == "unregistered":
+            provider.note_node(key, Sighting(False))
         group_id = view.homes.get(key, "")
         if not group_id:
             pool = provider.config.pool_selecting(node.labels)
@@ -162,9 +169,22 @@ class Service:
         return _EMPTY
 
     async def NodeGroupDeleteNodes(self, request: pb.NodeGroupDeleteNodesRequest) -> bytes:
+        """The autoscaler asks only once for a drained node, so we agree only when a crash cannot lose it."""
+        provider, deadline = self._provider, time.monotonic() + DELETE_WAIT
         await self._attend()
         targets = [Target(node.providerID, SYNTHETIC in node.annotations) for node in request.nodes]
-        self._provider.delete(request.id, targets)
+        provider.delete(request.id, targets)
+        drained = {node.providerID: node.name for node in request.nodes if SYNTHETIC not in node.annotations}
+        recorded = asyncio.get_running_loop().run_in_executor(
+            None, provider.record_deletion, drained.values()
+        )
+
+        def is_safe() -> bool:
+            return (recorded.done() and recorded.result()) or not provider.is_unsent(drained)
+
+        why = "whose deletion Compute Engine has not taken, and which cannot be recorded in the cluster"
+        if not await comes_true(is_safe, deadline - time.monotonic()) and provider.cancel(drained, why):
+            raise Refused(f"{request.id} keeps a node {why}")
         return _EMPTY
 
     async def GPULabel(self, _: pb.GPULabelRequest) -> bytes:

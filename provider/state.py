@@ -7,7 +7,9 @@ from collections.abc import Callable
 from fleet.config import Config
 from fleet.plan import Notice
 from provider.bans import Bans, Source
+from provider.compute import Vm
 from provider.ledger import Ledger
+from provider.registrations import Registrations
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,9 @@ class State:
         self.config, self.clock = config, clock
         self.ledgers: dict[str, Ledger] = {}
         self.bans = Bans()
+        self.registrations = Registrations(clock)
+        self.term = 0
+        """Goes up whenever the autoscaler may have restarted, or another may have led."""
         self._on_event, self._on_boot = on_event, on_boot
         self._ordered_at: dict[str, dict[str, float]] = {}
         self.configure(config)
@@ -52,6 +57,9 @@ class State:
                 return f"the pool's size is unknown until {ledger.id} has been read"
         return ""
 
+    def is_node(self, vm: Vm) -> bool:
+        return vm.provider_id(self.config.project) in self.registrations
+
     def tell(self, code: str, subject: str, message: str) -> None:
         """Report something that has just happened."""
         self.log(Notice(code, subject, message))
@@ -66,7 +74,7 @@ class State:
     def update(self, ledger: Ledger) -> None:
         """Show a change to a ledger's listing or writes, and take note of VMs that have failed or started."""
         before, now = ledger.vms, self.clock()
-        ledger.overlay()
+        ledger.overlay(self.is_node)
         if ledger.vms is before or not ledger.pool.elastic:
             return
         failures = {
@@ -79,7 +87,26 @@ class State:
             self.tell(
                 "vm_failed", ledger.id, f"{ledger.id} cannot make a VM: {failure.code}: {failure.message}"
             )
+        self._lift_mistaken_ban(ledger, before, now)
         self._time_boots(ledger, now)
+
+    def follow_nodes(self) -> None:
+        """Show the VMs that have become nodes, or ceased to be, while Compute Engine is still making them."""
+        for ledger in self.ledgers.values():
+            if {vm.name for vm in ledger.creating if self.is_node(vm)} != ledger.registered:
+                self.update(ledger)
+
+    def _lift_mistaken_ban(self, ledger: Ledger, before: dict[str, Vm], now: float) -> None:
+        """End a ban whose failure has proved to be none: its VM is a node, or its order was applied."""
+        failures = [before[name].failure for name in ledger.registered & before.keys()]
+        for write in ledger.writes:
+            if write.kind == "create" and (write.seen or ledger.registered & write.vms.keys()):
+                failures.append(write.failure)
+        codes = tuple(f"{failure.code}:" for failure in failures if failure)
+        if codes and not any(vm.failure for vm in ledger.vms.values()):
+            reason = self.bans.reason(Source(ledger.id, ledger.zone, ledger.machine), now)
+            if reason.startswith(codes):
+                self.bans.lift(ledger.id)
 
     def _time_boots(self, ledger: Ledger, now: float) -> None:
         waiting = self._ordered_at.pop(ledger.id, {})

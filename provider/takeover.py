@@ -28,30 +28,32 @@ READY_WAITS = 20.0
 class Takeover:
     def __init__(self, state: State, poller: Poller) -> None:
         self._state, self._poller = state, poller
-        self._last_call = self._began = self._doubted = self._arrived_at = -math.inf
+        self.last_call = self._began = self._doubted = self._arrived_at = -math.inf
         self._arriving: dict[str, list[str]] = {}
         """For each MIG, the VMs that were on their way at the takeover and still are."""
         self._gaps = deque([0.0] * 3, maxlen=3)
 
     def attend(self, now: float) -> bool:
         """Note a call from the autoscaler, and say whether it began a takeover."""
-        gap, self._last_call = now - self._last_call, now
+        gap, self.last_call = now - self.last_call, now
         # An autoscaler with a long scan interval is always this quiet.
         usual = min(*self._gaps, 120.0)
         self._gaps.append(gap)
         if gap <= usual + SILENCE:
             return False
         self._began, self._arriving = now, {}
+        self._state.term += 1
         self.adopt([ledger for ledger in self._state.ledgers.values() if ledger.pool.elastic])
         return True
 
     def forget(self) -> None:
-        self._last_call = -math.inf
+        self.last_call = -math.inf
+        self._state.term += 1
 
     def hear(self, now: float) -> None:
         """A read shows that a long loop is no silence. It ends none, as a new leader may read first."""
-        if now - self._last_call <= SILENCE:
-            self._last_call = now
+        if now - self.last_call <= SILENCE:
+            self.last_call = now
 
     def adopt(self, ledgers: list[Ledger]) -> None:
         self._doubted = self._state.clock()
@@ -83,7 +85,7 @@ class Takeover:
         project, known = self._state.config.project, self._arriving.get(ledger.id)
         # A pool is frozen until it has been read afresh, so what it first shows is all older.
         older = (ledger.vms.get(name) for name in (ledger.vms if known is None else known))
-        sound = [vm for vm in older if vm and vm.counts and not vm.failure and vm.action != "RECREATING"]
+        sound = [vm for vm in older if vm and vm.counts and not vm.failure and not vm.recreating]
         self._arriving[ledger.id] = coming = [
             vm.name
             for vm in sound

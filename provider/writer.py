@@ -2,13 +2,16 @@
 
 A write keeps its request id through every retry, and names its VMs, so a repeat changes nothing. Writes may
 overtake each other, so each waits until the pool would stay within its bounds whichever of the others land.
+
+Doubt is not failure: an order that may have been applied fails only once its MIG has been seen to lack it.
 """
 
 import math
 import uuid
+from collections.abc import Iterable
 from functools import partial
 
-from provider.compute import Compute, Failure, GceError, NotFound, Operation, RateLimited, Transient
+from provider.compute import Compute, Failure, GceError, NotFound, Operation, RateLimited, Transient, Vm
 from provider.ledger import FAILED_SHOWN, SETTLE, Ledger, Write
 from provider.state import Job, State
 
@@ -18,31 +21,38 @@ DELETE_PATIENCE = 300.0
 """Past this, the autoscaler may put a drained node back to work, so it has to ask again."""
 OPERATION_PATIENCE = 600.0
 RESEND_AFTER = 30.0
+AFTER_OUTAGE = 20.0
+"""How long an order is still tried once its MIG can be read again."""
+LEASE = 15.0
+"""After this long without a call, another autoscaler may lead, and have put a drained node back to work."""
 
 
 class Writer:
     def __init__(self, state: State, gce: Compute) -> None:
         self._state, self._gce = state, gce
 
-    def due(self, now: float) -> list[Job]:
+    def due(self, now: float, called_at: float) -> list[Job]:
+        """`called_at` is when the autoscaler last called."""
         jobs: list[Job] = []
         for ledger in self._state.ledgers.values():
-            for write in list(ledger.writes):
-                if write.busy:
-                    continue
+            for write in [write for write in ledger.writes if not write.busy]:
                 if not write.open:
                     self._check(ledger, write, now)
-                elif self._is_shown(ledger, write):
-                    self._end(ledger, write)
-                elif now > write.accepted_at + _patience(write):
-                    self._end(ledger, write, Failure("TIMED_OUT", write.delay or "it took too long"))
-                elif now >= write.next_try:
-                    if obstacle := "" if write.operation else self._obstacle(ledger, write, now):
+                elif self._goes_on(ledger, write, now) and now >= write.next_try:
+                    if obstacle := "" if write.operation else self._obstacle(ledger, write, now, called_at):
                         write.delay = obstacle
                     else:
                         write.busy = True
                         jobs.append(partial(self._advance, ledger, write))
         return jobs
+
+    def keep(self, ledger: Ledger, write: Write, names: Iterable[str], why: str) -> None:
+        """Take VMs out of a deletion that Compute Engine has not taken."""
+        if kept := write.vms.keys() & names:
+            write.vms = {name: vm for name, vm in write.vms.items() if name not in kept}
+            write.nodes -= kept
+            self._state.tell("write_failed", ledger.id, f"{ledger.id} keeps {describe(kept)}, {why}")
+            self._state.update(ledger)
 
     def abandon(self, ledger: Ledger, why: str) -> None:
         for write in list(ledger.writes):
@@ -51,22 +61,43 @@ class Writer:
         ledger.writes.clear()
         self._state.update(ledger)
 
+    def _goes_on(self, ledger: Ledger, write: Write, now: float) -> bool:
+        """End an open write if it is done or has to be given up, and say whether it is still to be tried."""
+        if write.kind == "withdraw" and not write.operation:
+            self._keep_nodes(ledger, write)
+        if self._is_shown(ledger, write):
+            self._end(ledger, write)
+        elif write.kind == "delete" and not write.operation and write.term != self._state.term:
+            # An autoscaler begins by taking its taints off, so pods may be landing on these nodes.
+            self._end(ledger, write, Failure("ABANDONED", "the autoscaler that asked may have restarted"))
+        elif now <= max(write.accepted_at + _patience(write), write.extended_to):
+            if write.kind == "create" and ledger.error and not write.vms.keys() <= ledger.deleted:
+                write.extended_to = now + AFTER_OUTAGE
+            return True
+        elif write.kind == "create" and write.in_doubt and ledger.checked_at < write.overdue_at:
+            write.overdue_at = min(write.overdue_at, now)
+        else:
+            self._end(ledger, write, Failure("TIMED_OUT", write.delay or "it took too long"))
+        return False
+
     @staticmethod
     def _is_shown(ledger: Ledger, write: Write) -> bool:
-        """Whether a listing has proved the write, whatever became of its replies."""
+        """Whether a listing or the cluster has proved the write, whatever became of its replies."""
         if write.kind == "create":
-            return write.vms.keys() <= write.seen.keys()
+            return write.vms.keys() <= write.seen.keys() | ledger.registered
         if ledger.gone:
             return ledger.listed_at > write.accepted_at
         return all(name in ledger.listed and ledger.listed[name].leaving for name in write.vms)
 
-    def _obstacle(self, ledger: Ledger, write: Write, now: float) -> str:
+    def _obstacle(self, ledger: Ledger, write: Write, now: float, called_at: float) -> str:
         pool, members = ledger.pool, self._state.pool_of(ledger)
         if write.kind == "create":
             others = sum(len(each.at_most(now) - write.vms.keys()) + each.unlisted for each in members)
             if others + len(write.vms) > pool.max:
                 return f"it would take pool {pool.name} past its max of {pool.max}"
             return ledger.refusal or self._state.doubt(members)
+        if now - max(called_at, write.accepted_at) > LEASE:
+            return "the autoscaler that asked has stopped calling"
         if any(w.open and w.kind == "create" and w.vms.keys() & write.vms.keys() for w in ledger.writes):
             return "its VMs are still being ordered"
         if write.nodes and pool.min:
@@ -93,7 +124,7 @@ class Writer:
         if write.operation:
             return self._gce.operation(ledger.mig, write.operation)
         if write.kind == "withdraw":
-            self._spare_started(ledger, write)
+            self._keep_started(ledger, write)
         with self._state.lock:
             vms = list(write.vms.values()) if write.open else []
         if not vms:
@@ -101,15 +132,17 @@ class Writer:
         send = self._gce.create if write.kind == "create" else self._gce.delete
         return send(ledger.mig, vms, write.request_id)
 
-    def _spare_started(self, ledger: Ledger, write: Write) -> None:
-        """The autoscaler did not name these VMs, so any that has come to run since it asked is kept."""
-        started = {vm.name for vm in self._gce.vms(ledger.mig) if vm.running or vm.action == "RECREATING"}
+    def _keep_started(self, ledger: Ledger, write: Write) -> None:
+        """Nothing has drained these VMs, so any that has come to run since the autoscaler asked is kept."""
+        listed = self._gce.vms(ledger.mig)
         with self._state.lock:
-            if spared := started & write.vms.keys():
-                write.vms = {name: vm for name, vm in write.vms.items() if name not in spared}
-                message = f"{ledger.id} keeps {describe(spared)}, which started before being withdrawn"
-                self._state.tell("write_failed", ledger.id, message)
-                self._state.update(ledger)
+            started = [vm.name for vm in listed if _has_started(write.vms.get(vm.name, vm), vm)]
+            self.keep(ledger, write, started, "which started before being withdrawn")
+            self._keep_nodes(ledger, write)
+
+    def _keep_nodes(self, ledger: Ledger, write: Write) -> None:
+        nodes = [name for name, vm in write.vms.items() if self._state.is_node(vm)]
+        self.keep(ledger, write, nodes, "which registered before being withdrawn")
 
     def _record(self, ledger: Ledger, write: Write, outcome: Operation | GceError) -> None:
         write.tries += 1
@@ -174,6 +207,10 @@ class Writer:
 def describe(names: set[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return ", ".join(sorted(names)[:3]) + more
+
+
+def _has_started(then: Vm, now: Vm) -> bool:
+    return not then.running and (now.running or (now.recreating and not then.recreating))
 
 
 def _patience(write: Write) -> float:

@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
+from controllers.deletions import Deletions
 from controllers.extender import Extender
 from controllers.kube import DryRun, Kube
 from controllers.load import Meter
@@ -14,10 +16,12 @@ from fleet.groups import Group
 from fleet.heat import Heat
 from fleet.plan import Notice
 from fleet.scene import Scene
-from provider.core import Provider
+from provider.core import Provider, Target
+from provider.refusals import Refused
 from spillway.metrics import Metrics
 
 TICK = 0.25
+REVIEW_EVERY = 1.0
 
 
 class Arrivals:
@@ -63,6 +67,8 @@ class Steering:
             lambda: [*other_notices(), *self.meter.notices],
         )
         provider.residents = self.controllers.view.residents
+        self._deletions = Deletions(kube, self.controllers.view, self.controllers.writes)
+        provider.record_deletion = self._deletions.record
         self.extender = Extender(
             self._extender_view, observe=metrics.extender, find=self.controllers.view.pod
         )
@@ -78,6 +84,24 @@ class Steering:
         async with asyncio.TaskGroup() as tasks:
             for part in (self.controllers.run(), self.meter.run(), self._take_timings()):
                 tasks.create_task(part)
+            if not self._dry_run:
+                tasks.create_task(self._follow_deletions())
+
+    async def _follow_deletions(self) -> None:
+        while True:
+            if self.controllers.acting and self._provider.caught_up:
+                await asyncio.to_thread(self._review_deletions)
+            await asyncio.sleep(REVIEW_EVERY)
+
+    def _review_deletions(self) -> None:
+        groups = [group for group in self._provider.groups() if group.elastic and not group.problem]
+        homes = {member: group.id for group in groups for member in group.members - group.leaving}
+        resumed, cancelled = self._deletions.review(homes)
+        if cancelled:
+            self._provider.cancel(cancelled, "which is in use again")
+        for provider_id in resumed:
+            with suppress(Refused):  # The provider has logged why.
+                self._provider.delete(homes[provider_id], [Target(provider_id)])
 
     async def _take_timings(self) -> None:
         arrivals, timed = Arrivals(self._metrics.node_ready), None

@@ -6,8 +6,10 @@ from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from typing import NamedTuple
 
+from fleet.plan import Advice
 from provider.core import Target
 from provider.refusals import Refused
+from provider.registrations import Sighting
 from sandbox.emulator import InProcess
 from tests.provider.rig import BASE, A, B, C, Rig, config_of, elastic, fixed
 
@@ -72,6 +74,9 @@ class Storm(Rig):
         self.counts = Counter()
         self.ordered, self.doomed, self.created, self.killed = {}, {}, set(), set()
         self.added, self.removed, self.running_since = {}, {}, {}
+        self.watching, self.joins_after = pick.random() < 0.5, pick.choice((0, 10, 60))
+        self.registered = set()
+        """The provider ids of the nodes, all of which the provider has been told of."""
         self.bounds = {"burst": [(self.now, 2, 6)], "spare": [(self.now, 0, 3)]}
         self.roles = {A: "elastic", B: "elastic", C: "elastic"}
         for mig, size in ((A, 2), (B, 1), (C, 0), (BASE, 2)):
@@ -94,7 +99,9 @@ class Storm(Rig):
             self.increase: 14,
             self.delete: 12,
             self.clear_failed: 6,
+            self.clear_any: 2,
             self.decrease: 3,
+            self.outage: 0.7,
             self.inject: 9,
             self.recover: 4,
             self.preempt: 2,
@@ -111,6 +118,7 @@ class Storm(Rig):
         self.random.shuffle(jobs)
         for job in jobs:
             job()
+        self.check_view()
 
     def meanwhile(self):
         if not self.calm and self.random.random() < 0.1:
@@ -165,13 +173,26 @@ class Storm(Rig):
     def clear_failed(self):
         self.doomed |= self.ask("clearing", lambda mig: self.name(mig, self.failed(mig)[:3]))
 
+    def clear_any(self):
+        """Ask, on old information, to delete VMs as unregistered."""
+
+        def call(mig):
+            shown = sorted(self.report(mig).vms)
+            return self.name(
+                mig, [Target(key, True) for key in self.random.sample(shown, min(len(shown), 2))]
+            )
+
+        self.doomed |= self.ask("clearing", call)
+
     def name(self, mig, targets: list[Target]):
         before = self.staying(mig)
         self.provider.delete(mig, targets)
         names = {_name(target.provider_id) for target in targets}
-        assert not names & self.staying(mig)
+        kept = names & self.staying(mig)
+        nodes = {_name(t.provider_id) for t in targets if t.synthetic and t.provider_id in self.registered}
+        assert kept == nodes & before
         again = {name for name in names - before if name in self.doomed}
-        return names - {name for name in again if self.doomed[name].kind != "withdrawal"}
+        return names - nodes - {name for name in again if self.doomed[name].kind != "withdrawal"}
 
     # The world.
 
@@ -184,6 +205,35 @@ class Storm(Rig):
                 self.running_since.setdefault(vm.name, self.now)
             else:
                 self.running_since.pop(vm.name, None)
+        joined = self.now - self.joins_after
+        self.announce(
+            {
+                vm.provider_id
+                for vm in self.cloud.vms()
+                if self.running_since.get(vm.name, joined + 1) <= joined
+            }
+        )
+
+    def announce(self, nodes):
+        if self.watching:
+            self.provider.advise(Advice(at=self.now, registered=dict.fromkeys(nodes, "")))
+        else:
+            for key in self.registered | nodes:
+                self.provider.note_node(key, Sighting(key in nodes))
+        self.registered = nodes
+
+    def outage(self):
+        """An order is applied, and nothing more is heard from Compute Engine for minutes."""
+        self.cloud.faults.clear()
+        self.cloud.fail("late_error", "createInstances")
+        self.cloud.outage(seconds := self.random.choice((80, 200)))
+        self.increase()
+        for _ in range(seconds // 10):
+            self.now += 9
+            self.wait()
+            self.provider.step()
+            self.check_view()
+            self.clear_failed()
 
     def inject(self):
         pick = self.random.choice
@@ -248,14 +298,22 @@ class Storm(Rig):
         self.life += 1
         self.provider = self.replica(self.config())
         self.provider.refresh()
+        self.announce(self.registered)
 
     # The referee.
+
+    def check_view(self):
+        for report in self.provider.view.reports.values():
+            failed = {key for key, vm in report.vms.items() if vm.failure}
+            assert not failed & self.registered, "a node is reported as failed"
 
     def check_request(self, url, body):
         mig = "/".join(url.partition("/zones/")[2].split("/")[0:3:2])
         assert self.roles.get(mig) == "elastic", f"a write to {mig}, which is not elastic"
         for name in map(_name, body["instances"] if "deleteInstances" in url else ()):
             assert name in self.doomed, f"{name} was not named"
+            if self.doomed[name].kind != "deletion":
+                assert name not in map(_name, self.registered), f"{name} is a node, and was not drained"
             if self.doomed[name].kind == "withdrawal":
                 assert self.now - self.running_since.get(name, self.now) <= STALE + 15, f"{name} was running"
 
@@ -307,6 +365,7 @@ class Storm(Rig):
         for _ in range(45):
             self.now += 10
             self.provider.refresh()
+            self.announce({vm.provider_id for vm in self.cloud.vms() if vm.running})
             self.provider.step()
             for mig, role in self.roles.items():
                 with suppress(Refused):

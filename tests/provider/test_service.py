@@ -219,6 +219,40 @@ async def test_with_a_cluster_only_a_released_node_may_go(build, cloud):
         assert await ca.group_of(name="n1", **released) == (A, 1, 5)
 
 
+async def test_a_node_that_the_autoscaler_asks_about_is_not_shown_as_failed_or_deleted_unseen(ca, cloud):
+    cloud.stock_out("us-central1-b")
+    await ca("NodeGroupIncreaseSize", id=B, delta=1)
+    await until(lambda: ca.provider.groups()[1].ban)
+    [instance] = await ca.instances(B)
+    await ca.group_of(providerID=instance.id, name="template-node-for-b")
+    assert (await ca.instances(B))[0].status.errorInfo.errorCode
+    await ca.group_of(providerID=instance.id, name="real")
+    assert not (await ca.instances(B))[0].status.errorInfo.errorCode
+    made_up = {"providerID": instance.id, "annotations": {service.SYNTHETIC: "create-error"}}
+    await ca.group_of(**made_up)
+    await ca("NodeGroupDeleteNodes", id=B, nodes=[made_up])
+    assert (await ca("NodeGroupTargetSize", id=B)).targetSize == 1
+
+
+@pytest.mark.parametrize(
+    ("taken", "recorded", "code"),
+    [(True, False, Code.OK), (False, True, Code.OK), (False, False, Code.FAILED_PRECONDITION)],
+)
+async def test_a_deletion_is_accepted_only_once_it_is_taken_or_recorded(
+    ca, cloud, monkeypatch, taken, recorded, code
+):
+    monkeypatch.setattr(service, "DELETE_WAIT", 4 if taken else 0.35)
+    [vm] = cloud.mig(A).running
+    ca.provider.record_deletion = lambda names: recorded and list(names) == [vm.name]
+    cloud.fail("unavailable", "write", times=1 if taken else None)
+    node = {"providerID": vm.provider_id, "name": vm.name}
+    assert await ca.code("NodeGroupDeleteNodes", id=A, nodes=[node]) == code
+    assert cloud.mig(A).target == (not taken)
+    cloud.heal()
+    await until(lambda: not ca.provider.pending_writes)
+    assert cloud.mig(A).target == (await ca("NodeGroupTargetSize", id=A)).targetSize == (code != Code.OK)
+
+
 async def test_stopping_finishes_accepted_writes(build, cloud):
     async with connected(build()) as ca:
         cloud.fail("unavailable", "write", times=1)

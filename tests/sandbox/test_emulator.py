@@ -160,6 +160,32 @@ def test_quota_is_shared_by_a_region_and_a_family(cloud, client, migs):
     assert client(gce.RegionsClient).get(project=PROJECT, region=REGION).quotas[0].usage == 12
 
 
+@pytest.mark.parametrize(
+    ("place", "metric", "limit", "wording"),
+    [
+        (REGION, "SSD_TOTAL_GB", 150, "in region us-central1"),
+        (REGION, "DISKS_TOTAL_GB", 0, ""),
+        (REGION, "IN_USE_ADDRESSES", 1, "in region us-central1"),
+        ("global", "CPUS_ALL_REGIONS", 15, "globally"),
+        ("global", "GPUS_ALL_REGIONS", 1, "globally"),
+    ],
+)
+def test_disks_addresses_and_all_regions_have_quotas_too(cloud, migs, place, metric, limit, wording):
+    cloud.quotas[place, metric] = limit
+    cloud.set_template(WEB, instance_template("g2-standard-4", disk_type="pd-balanced", external_ip=True))
+    create(migs, "first", "second")
+    errors = [error.message for vm in listed(migs).values() for error in vm.last_attempt.errors.errors]
+    expected = f"Instance 'second' creation failed: Quota '{metric}' exceeded.  Limit: {limit}.0 {wording}."
+    assert errors == [expected] * bool(wording)
+
+
+def test_the_project_shows_the_quotas_of_all_regions(cloud, client):
+    cloud.quotas["global", "CPUS_ALL_REGIONS"] = 32
+    cloud.add_mig("europe-west1-b/far", "e2-standard-4", size=1)
+    [quota] = client(gce.ProjectsClient).get(project=PROJECT).quotas
+    assert (quota.metric, quota.limit, quota.usage) == ("CPUS_ALL_REGIONS", 32, 12)
+
+
 @pytest.mark.parametrize("names", [["worker-###-x"], ["Web"], ["1st"], ["web-"], ["w" * 64], ["a", "a"]])
 def test_invalid_or_repeated_names_are_refused(migs, names):
     with pytest.raises(exceptions.BadRequest):
