@@ -43,9 +43,9 @@ class Actor:
         self._recorder.tell(news(scene, plan, notices), time.time())
 
     def stand_down(self, writer: str) -> bool:
-        """Lift some of the load taints that `writer` placed, and say whether any are left to see gone."""
+        """Lift some of the hard taints that `writer` placed, and say whether any are left to see gone."""
         hosts = self._view.snapshot().hosts.values()
-        patches = [patch for host in hosts if (patch := node_marks.lift_load(host.node, writer))]
+        patches = [patch for host in hosts if (patch := node_marks.lift_taints(host.node, writer))]
         self._nodes.send(patches, time.time())
         return bool(patches)
 

@@ -39,6 +39,8 @@ class Kind(Generic[T]):
     query: Mapping[str, str] = field(default_factory=dict)
     stand_in: Callable[[wire.Outline], T | None] = lambda outline: None
     """What to keep in place of an object that cannot be read."""
+    optional: bool = False
+    """Spillway does without these if it may not read them."""
 
 
 class Mirror(Generic[T]):
@@ -55,6 +57,12 @@ class Mirror(Generic[T]):
         self.current_at = -math.inf
         self.problem = f"{kind.path} has not been listed yet"
         self.lists = 0
+        self.refused = False
+        """Whether the API server has last said that we may not read these, or that it has none such."""
+
+    @property
+    def path(self) -> str:
+        return self._kind.path
 
     def follow(self, stop: threading.Event) -> None:
         delay = FIRST_DELAY
@@ -65,7 +73,7 @@ class Mirror(Generic[T]):
                 self._watch(stop)
                 delay = FIRST_DELAY
             except Exception as error:
-                self._failed(error)
+                self.note_failure(error)
                 stop.wait(delay * random.uniform(0.5, 1))
                 delay = min(2 * delay, LONGEST_DELAY)
 
@@ -81,7 +89,7 @@ class Mirror(Generic[T]):
         for key in unseen:
             self._put(key, None)
         self.lists += 1
-        self._version, self.current_at, self.problem = version, started, ""
+        self._version, self.current_at, self.problem, self.refused = version, started, "", False
 
     def _watch(self, stop: threading.Event) -> None:
         opened, ends = time.monotonic(), time.time() + WATCH_SECONDS
@@ -100,7 +108,12 @@ class Mirror(Generic[T]):
             log.info("watching again", extra={"path": self._kind.path})
         self.current_at, self.problem = min(ends, time.time()), ""
 
-    def _failed(self, error: Exception) -> None:
+    def note_failure(self, error: Exception) -> None:
+        if self._kind.optional and isinstance(error, KubeError) and error.status in (403, 404):
+            for key in list(self.objects):
+                self._put(key, None)
+            self._version, self.problem, self.refused = "", str(error), True
+            return
         # 410: our version is too old. 504: it is ahead of the server's, as after a restore from backup.
         expected = isinstance(error, KubeError)
         if not isinstance(error, KubeError) or error.status in (410, 504):

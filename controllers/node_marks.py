@@ -10,7 +10,8 @@ from fleet.cluster import Node
 from fleet.constraints import Taint
 from fleet.plan import NodeMarks
 
-LOAD_TAINTS = (marks.HOT, marks.BUSY)
+_LIFTED = (marks.HOT, marks.BUSY, marks.CLOSED)
+"""The taints that would keep pods off a node for good, if the replica that placed them stopped."""
 
 
 def node_path(name: str) -> str:
@@ -18,7 +19,7 @@ def node_path(name: str) -> str:
 
 
 def mark(node: Node, wanted: NodeMarks, writer: str = "") -> Patch | None:
-    """`writer` names this replica. It is noted beside load taints, so that no other replica lifts them."""
+    """`writer` names this replica. It is noted beside the taints that it alone lifts on stopping."""
     ours = _our_annotations(node.annotations)
     theirs = node.annotations.keys() - ours.keys()
     annotations = dict(wanted.annotations)
@@ -26,26 +27,26 @@ def mark(node: Node, wanted: NodeMarks, writer: str = "") -> Patch | None:
         annotations[marks.DELETING] = ours[marks.DELETING]
     if wanted.state == marks.RELEASED:
         annotations[marks.STATE] = marks.RELEASED
-    elif wanted.state == marks.HELD and marks.SCALE_DOWN_DISABLED not in theirs:
-        annotations |= {marks.STATE: marks.HELD, marks.SCALE_DOWN_DISABLED: "true"}
+    elif wanted.state == marks.HELD and not marks.is_held_by_user(node.annotations):
+        annotations |= {marks.STATE: marks.HELD, marks.FORMAT: marks.VERSION}
     if not theirs.isdisjoint(crane.KEYS):
         annotations = {k: v for k, v in annotations.items() if k != crane.MARK and k not in crane.KEYS}
-    if any(taint in LOAD_TAINTS for taint in wanted.taints):
+    if any(taint in _LIFTED for taint in wanted.taints):
         annotations[marks.WRITER] = writer
     return _patch(node, ours, annotations, wanted.taints)
 
 
-def lift_load(node: Node, writer: str) -> Patch | None:
-    """Take off the load taints, if this replica placed them."""
+def lift_taints(node: Node, writer: str) -> Patch | None:
+    """Take off the taints that keep pods away, if this replica placed them."""
     if node.annotations.get(marks.WRITER) != writer:
         return None
-    kept = tuple(taint for taint in node.taints if marks.is_ours(taint) and taint not in LOAD_TAINTS)
+    kept = tuple(taint for taint in node.taints if marks.is_ours(taint) and taint not in _LIFTED)
     return _patch(node, {marks.WRITER: writer}, {}, kept)
 
 
 def _our_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
     ours = {key: value for key, value in annotations.items() if key.startswith(marks.PREFIX)}
-    if ours.get(marks.STATE) == marks.HELD and annotations.get(marks.SCALE_DOWN_DISABLED) == "true":
+    if marks.is_old_hold(annotations) and annotations.get(marks.SCALE_DOWN_DISABLED) == "true":
         ours[marks.SCALE_DOWN_DISABLED] = "true"
     if crane.MARK in ours:
         ours |= {key: annotations[key] for key in crane.KEYS if key in annotations}

@@ -1,14 +1,16 @@
 """Kubernetes' JSON as the slim objects that decisions read. Each reader raises ValueError on an odd one."""
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import msgspec
 
 from controllers import wire
 from controllers.shapes import label_selector, shape_of
-from fleet import marks
+from fleet import autoscaler, marks
+from fleet.autoscaler import Command
 from fleet.cluster import Budget, Node, Owner, Pod, Shape, Workload
 from fleet.constraints import Taint
 from fleet.resources import Resources, amounts, split
@@ -22,6 +24,7 @@ _PROVISIONS = frozenset(
         "autoscaling.x-k8s.io/consume-provisioning-request",
     }
 )
+_EXTERNAL = re.compile(b"externalgrpc")
 _ABSENT = wire.Condition()
 _pods = msgspec.json.Decoder(wire.Pod)
 
@@ -50,7 +53,26 @@ def read_pod(data: Json) -> Pod:
         version=meta.resource_version,
         provided_for=not node
         and (bool(pod.status.nominated_node_name) or not _PROVISIONS.isdisjoint(meta.annotations)),
+        nominated="" if node else pod.status.nominated_node_name,
+        gated=bool(pod.spec.scheduling_gates),
+        deadline=_seconds(meta.deletion_timestamp),
+        claims=tuple(
+            f"{meta.namespace}/{source.claim_name or f'{meta.name}-{each.name}'}"
+            for each in pod.spec.volumes
+            if (source := each.persistent_volume_claim or each.ephemeral)
+        ),
+        autoscaler=_autoscaler(data) if _EXTERNAL.search(data) else None,
     )
+
+
+def autoscalers_in(pod: wire.Launch) -> Iterator[Command]:
+    commands = (autoscaler.command_of(each.image, each.command + each.args) for each in pod.spec.containers)
+    return filter(None, commands)
+
+
+def _autoscaler(data: Json) -> Command | None:
+    commands = autoscalers_in(msgspec.json.decode(data, type=wire.Launch))
+    return next((each for each in commands if any("externalgrpc" in word for word in each.words or ())), None)
 
 
 def unreadable_pod(outline: wire.Outline) -> Pod:
@@ -100,10 +122,12 @@ def read_budget(data: Json) -> Budget:
 
 def read_workload(kind: str, data: Json) -> Workload:
     workload = msgspec.json.decode(data, type=wire.Workload)
-    meta, spec = workload.metadata, workload.spec
+    meta, spec, status = workload.metadata, workload.spec, workload.status
     shape = shape_of(spec.template, meta.namespace, Owner(kind, meta.name))
-    replicas = workload.status.desired_number_scheduled if spec.replicas is None else spec.replicas
-    return Workload(meta.namespace, meta.name, shape, replicas)
+    replicas = status.desired_number_scheduled if spec.replicas is None else spec.replicas
+    stalled = spec.paused or any(c.type == "Progressing" and c.status == "False" for c in status.conditions)
+    rolling = status.updated_replicas < status.replicas and not stalled
+    return Workload(meta.namespace, meta.name, shape, replicas, rolling)
 
 
 def _seconds(moment: datetime | None) -> float:

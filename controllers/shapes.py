@@ -14,6 +14,7 @@ from fleet.resources import Amounts, Extended, Resources, amounts, pod_demand
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = SAFE_TO_EVICT + "-local-volumes"
 MIRROR = "kubernetes.io/config.mirror"
+DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 
 _MATCHES_NOTHING: Selector = (Requirement("", "In"),)
 _NO_AFFINITY = wire.Affinity()
@@ -27,9 +28,10 @@ _by_content: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 def shape_of(pod: wire.Pod, namespace: str, owner: Owner | None) -> Shape:
     """Raises ValueError on a malformed quantity."""
     spec, status, notes = pod.spec, pod.status, pod.metadata.annotations
-    mirror = MIRROR in notes
+    daemon_set = owner is not None and owner.kind == "DaemonSet"
+    mirror = MIRROR in notes or (notes.get(DAEMON) == "true" and not daemon_set)
     # A static pod's owner and a DaemonSet pod's affinity name its node, and would cost a shape for each.
-    pinned = bool(spec.node_name) and owner is not None and owner.kind == "DaemonSet"
+    pinned = bool(spec.node_name) and (daemon_set or mirror)
     safe_volumes = notes.get(SAFE_VOLUMES, "").split(",")
     plain: dict[str, Any] = {
         "namespace": namespace,
@@ -40,6 +42,9 @@ def shape_of(pod: wire.Pod, namespace: str, owner: Owner | None) -> Shape:
         "local_storage": any(_is_local(each) and each.name not in safe_volumes for each in spec.volumes),
         "claims": bool(spec.resource_claims)
         or any(v.persistent_volume_claim or v.ephemeral or v.gce_persistent_disk for v in spec.volumes),
+        "inline_disks": any(each.gce_persistent_disk for each in spec.volumes),
+        "device_claims": bool(spec.resource_claims),
+        "grace_period": spec.termination_grace_period_seconds,
         "mirror": mirror,
     }
     spec = msgspec.structs.replace(
@@ -63,6 +68,12 @@ def label_selector(source: wire.LabelSelector | None) -> Selector:
     if source is None:
         return _MATCHES_NOTHING
     return selector(source.match_labels) + _requirements(source.match_expressions)
+
+
+def node_terms(required: wire.NodeTerms, also: Selector) -> tuple[Selector, ...]:
+    """Terms of which one must match, each with `also` folded in."""
+    terms = tuple(also + _node_term(term) for term in required.node_selector_terms or ())
+    return terms or ((also,) if also else ())
 
 
 def _digest(value: object) -> bytes:
@@ -101,11 +112,10 @@ def _demand(
 
 def _placement(spec: wire.PodSpec, namespace: str, labels: dict[str, str]) -> dict[str, Any]:
     affinity = spec.affinity.node_affinity
-    picked = selector(spec.node_selector)
-    required = affinity.required_during_scheduling_ignored_during_execution.node_selector_terms or ()
+    required = affinity.required_during_scheduling_ignored_during_execution
     preferred = affinity.preferred_during_scheduling_ignored_during_execution
     return {
-        "node_terms": tuple(picked + _node_term(term) for term in required) or ((picked,) if picked else ()),
+        "node_terms": node_terms(required, selector(spec.node_selector)),
         "preferred_node_terms": tuple(_node_term(term.preference) for term in preferred),
         "tolerations": tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
         "pod_terms": _pod_terms(spec.affinity.pod_affinity, namespace, anti=False)

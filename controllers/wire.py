@@ -129,6 +129,7 @@ class Container(Wire):
 
 class Source(Wire):
     medium: str = ""
+    claim_name: str = ""
 
 
 class Volume(Wire):
@@ -154,6 +155,8 @@ class PodSpec(Wire):
     host_network: bool = False
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Wire, ...] = ()
+    scheduling_gates: tuple[Wire, ...] = ()
+    termination_grace_period_seconds: int = 30
 
 
 class ContainerStatus(Wire):
@@ -174,6 +177,23 @@ class Pod(Wire):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
+
+
+class Program(Wire):
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class Programs(Wire):
+    containers: tuple[Program, ...] = ()
+
+
+class Launch(Wire):
+    """What a pod's containers run, which is read of few pods."""
+
+    metadata: Identity = Identity()
+    spec: Programs = Programs()
 
 
 class Taint(Wire):
@@ -222,10 +242,14 @@ class Budget(Wire):
 class WorkloadSpec(Wire):
     replicas: int | None = None
     template: Pod = Pod()
+    paused: bool = False
 
 
 class WorkloadStatus(Wire):
     desired_number_scheduled: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+    conditions: tuple[Condition, ...] = ()
 
 
 class Workload(Wire):

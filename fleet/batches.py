@@ -7,20 +7,24 @@ short, and the pods left over get their own choice in the next loop.
 While nodes boot, the autoscaler deals the pending pods round them in no set order, and buys again whenever
 a large pod is left with no place. If an older pod is left, it does not even wait for the rest of a new batch,
 and buys it piecemeal. So once the ordered nodes would hold all but the newest pods, every group is capped.
+
+It also takes a node for all that it will ever be from the moment that it is Ready, and buys another for a pod
+that waits for its GPU driver. A taint prevents that, and the groups are capped whenever the taint may not.
 """
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
-from fleet import fit
+from fleet import fit, marks, startup
 from fleet.bounds import Allowance
 from fleet.cluster import Pod, Shape
-from fleet.groups import Group
+from fleet.groups import Group, Machine
 from fleet.outlook import Outlook
 from fleet.plan import Advice
 from fleet.resources import Resources, total
-from fleet.scene import Scene
+from fleet.scene import Scene, Site
 
 MOST_NODES = 50
 """In a larger batch, one node more or less does not matter."""
@@ -31,6 +35,8 @@ GATHERING = 2.0
 """Seconds for which a new pod waits for others, as the autoscaler itself means it to."""
 TRUST = 300.0
 """A node that is not Ready this long after its order may never be, so no purchase waits for it."""
+COUNTED_ON = 600.0
+"""How long after a node registers the autoscaler is sure to count on it. It gives an order 15 minutes."""
 
 Batch = list[tuple[Shape, int]]
 
@@ -51,6 +57,7 @@ class Capper:
         self._sizes: dict[str, int] = {}
         self._orders: list[tuple[float, Counter[str]]] = []
         self._ripe_at = math.inf
+        self.grown_at = -math.inf
 
     @property
     def wake_at(self) -> float:
@@ -60,24 +67,64 @@ class Capper:
     def bought_at(self) -> float:
         return self._orders[-1][0] if self._orders else -math.inf
 
-    def cap(self, scene: Scene, advice: Advice) -> Advice:
-        """The advice with the sizes that groups should stop at for now."""
+    def cap(self, scene: Scene, advice: Advice, receiving: Mapping[str, Pod]) -> Advice:
+        """The advice with the sizes that groups should stop at for now. `receiving` has reserved nodes."""
         sizes = scene.sizes
         if grown := +Counter({id_: nodes - self._sizes.get(id_, nodes) for id_, nodes in sizes.items()}):
             self._orders.append((scene.now, grown))
+            self.grown_at = scene.now
         self._sizes, self._ripe_at = sizes, math.inf
         self._orders = [order for order in self._orders if order[0] <= scene.now < order[0] + TRUST]
-        if not (scene.config.features.mixed_purchases and (pods := _hopeful(scene))):
+        if not (pods := _hopeful(scene)):
             return advice
+        if any(not pod.node and _is_closed(scene, name) for name, pod in receiving.items()):
+            return replace(advice, caps=sizes)  # The node opens again in a moment.
+        starting = Counter(site.group.id for site in scene.elastic if site.group and is_due(site, scene.now))
+        due = scene.coming & sum([grown for _, grown in self._orders], starting)
+        if scene.config.features.mixed_purchases:
+            advice = self._cap_batch(scene, advice, pods, due)
+        return replace(advice, caps={**advice.caps, **_device_caps(scene, advice, pods, due)})
+
+    def _cap_batch(self, scene: Scene, advice: Advice, pods: list[Pod], due: Counter[str]) -> Advice:
         plain = all(map(is_plain, {pod.shape for pod in pods}))
-        due = scene.coming & sum([grown for _, grown in self._orders], Counter[str]())
         ripe = [pod for pod in pods if pod.created + GATHERING <= scene.now]
         if plain and due and not uncovered(scene, advice, ripe, due):
             ripening = (pod.created + GATHERING for pod in pods)
             self._ripe_at = min([at for at in ripening if at > scene.now], default=math.inf)
-            return replace(advice, caps=sizes)
+            return replace(advice, caps=scene.sizes)
         caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.coming))
         return replace(advice, caps=caps, in_step=plain)
+
+
+def _is_closed(scene: Scene, name: str) -> bool:
+    return marks.CLOSED in scene.sites[name].host.node.taints
+
+
+def is_due(site: Site, now: float) -> bool:
+    """Whether a node has registered, and may yet get what it lacks."""
+    return bool(site.awaits) and not site.leaving and now < site.host.node.created + startup.ALLOWANCE
+
+
+def _has_devices(machine: Machine) -> bool:
+    return bool(machine.allocatable.gpu or machine.extended)
+
+
+def _device_caps(scene: Scene, advice: Advice, pods: list[Pod], due: Counter[str]) -> dict[str, int]:
+    """Caps on the groups with devices, if the pods that need them will fit on nodes that are starting."""
+    machines = {id_: g.machine for id_, g in scene.groups.items() if g.elastic and g.machine}
+    equipped = {id_ for id_, machine in machines.items() if _has_devices(machine)}
+    if not (due := Counter({id_: due[id_] for id_ in equipped if due[id_]})):
+        return {}
+    asking = {pod.shape for pod in pods if pod.shape.requests.gpu or pod.shape.extended}
+    shapes = {shape for shape in asking if any(fit.takes(machines[id_], shape) for id_ in equipped)}
+    if not shapes or uncovered(scene, advice, [pod for pod in pods if pod.shape in shapes], due):
+        return {}
+    # Where more than room decides, the autoscaler judges better, for as long as it counts on the nodes.
+    nodes = [site.host.node for site in scene.elastic if site.group and site.group.id in due]
+    counted = sum(marks.STARTING in n.taints and scene.now < n.created + COUNTED_ON for n in nodes)
+    if counted >= due.total() and not all(map(is_plain, shapes)):
+        return {}
+    return {id_: scene.sizes[id_] for id_ in equipped}
 
 
 def unplaced(scene: Scene) -> list[Pod]:

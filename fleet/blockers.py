@@ -1,11 +1,14 @@
 """Why the autoscaler would refuse to drain a node, and why Spillway would rather it did not."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fleet import marks
+from fleet.autoscaler import Drain
 from fleet.cluster import Budget, Host, Pod, Shape
-from fleet.constraints import Selectors
+from fleet.constraints import Selectors, tolerates
 from fleet.scene import Scene
 
 _RECREATED_BY = {"ReplicaSet", "ReplicationController", "StatefulSet", "Job"}
@@ -18,29 +21,43 @@ class Blocker(NamedTuple):
 
 class Blockers:
     def __init__(self, scene: Scene) -> None:
+        self._now, self._autoscaler = scene.now, scene.autoscaler
         self._interrupt_jobs = scene.config.features.interrupt_jobs
         self._budgets = scene.cluster.budgets
         self._index = Selectors((budget.selector, budget) for budget in self._budgets)
         self._covering: dict[Shape, list[Budget]] = {}
-        self._lasting: dict[Shape, Blocker | None] = {}
+        self._lasting: dict[Drain, dict[Shape, Blocker | None]] = {}
         self._spent: Counter[Budget] = Counter()
 
     def lasting(self, host: Host) -> Blocker | None:
-        """What keeps the node for as long as one of its pods runs."""
-        for shape in host.shapes:
-            if blocker := self._of(shape):
-                pod = next(pod for pod in host.pods if pod.shape is shape)
-                return Blocker(blocker.code, f"pod {pod.key} {blocker.reason}")
-        return None
+        """What keeps the node for as long as one of its pods runs, unless `is_doubtful`."""
+        return self._first(host, self._autoscaler.strictest)
+
+    def is_doubtful(self, host: Host) -> bool:
+        """Whether a blocked node could be drained under flags of the autoscaler that we cannot see."""
+        laxest = self._autoscaler.laxest
+        return laxest != self._autoscaler.strictest and self._first(host, laxest) is None
 
     def share(self, pods: Sequence[Pod]) -> float:
         """The share of some pods that would keep their node."""
-        return sum(self._of(pod.shape) is not None for pod in pods) / (len(pods) or 1)
+        drain = self._autoscaler.strictest
+        known = self._lasting.setdefault(drain, {})
+        return sum(self._of(pod.shape, drain, known) is not None for pod in pods) / (len(pods) or 1)
 
-    def _of(self, shape: Shape) -> Blocker | None:
-        if shape not in self._lasting:
-            self._lasting[shape] = self._judge(shape)
-        return self._lasting[shape]
+    def _first(self, host: Host, drain: Drain) -> Blocker | None:
+        known = self._lasting.setdefault(drain, {})
+        for shape in host.shapes:
+            if blocker := self._of(shape, drain, known):
+                since = self._now - drain.system_pod_age if blocker.code == "kube-system" else -math.inf
+                for pod in host.evictees:
+                    if pod.shape is shape and pod.created > since:
+                        return Blocker(blocker.code, f"pod {pod.key} {blocker.reason}")
+        return None
+
+    def _of(self, shape: Shape, drain: Drain, known: dict[Shape, Blocker | None]) -> Blocker | None:
+        if shape not in known:
+            known[shape] = self._judge(shape, drain)
+        return known[shape]
 
     def passing(self, host: Host) -> Blocker | None:
         """A PodDisruptionBudget that has nothing left just now."""
@@ -63,23 +80,25 @@ class Blockers:
             self._covering[shape] = [budget for budget in budgets if budget.namespace == shape.namespace]
         return self._covering[shape]
 
-    def _judge(self, shape: Shape) -> Blocker | None:
+    def _judge(self, shape: Shape, drain: Drain) -> Blocker | None:
         if shape.per_node or shape.expendable:
             return None
         if len(self._cover(shape)) > 1:
             return Blocker(
                 "pod-disruption-budget", "has several PodDisruptionBudgets, so it cannot be evicted"
             )
+        if tolerates(shape.tolerations, marks.CLOSED) and not shape.placeholder:
+            return Blocker("lands-back", "tolerates every taint, so it could land back on the draining node")
         if shape.safe_to_evict == "true":
             return None
         if shape.safe_to_evict in ("false", "on-completion"):
             return Blocker("safe-to-evict", f"is annotated safe-to-evict: {shape.safe_to_evict}")
-        if shape.owner is None or shape.owner.kind not in _RECREATED_BY:
+        if shape.owner is None or (drain.custom_controllers and shape.owner.kind not in _RECREATED_BY):
             return Blocker("bare-pod", "has no controller that the autoscaler trusts to recreate it")
-        if shape.namespace == "kube-system" and not self._cover(shape):
-            return Blocker("kube-system", "is in kube-system and has no PodDisruptionBudget")
-        if shape.local_storage:
+        if shape.local_storage and drain.local_storage:
             return Blocker("local-storage", "keeps data in local storage")
         if shape.job and not self._interrupt_jobs:
             return Blocker("job", "belongs to a running Job, which would lose its work")
+        if shape.namespace == "kube-system" and drain.system_pod_age and not self._cover(shape):
+            return Blocker("kube-system", "is in kube-system and has no PodDisruptionBudget")
         return None

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fleet import marks, quantity
+from fleet import marks
+from fleet.autoscaler import flags_in, meaning
 from fleet.config import Config
 
 RELEASES = tuple(f"1.{minor}" for minor in range(30, 37))
@@ -57,12 +58,7 @@ def behaviour_flags(config: Config, holding: bool = True) -> dict[str, str]:
 
 def read_flags(words: Sequence[str]) -> dict[str, str]:
     """The flags of a command line. As in the autoscaler, the last of a repeated flag counts."""
-    flags = {}
-    for word, following in zip(words, [*words[1:], "-"], strict=False):
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            flags[name] = value.strip("\"'") if equals else "true" if following.startswith("-") else following
-    return flags
+    return dict(flags_in(words))
 
 
 _ESSENTIAL = {
@@ -77,7 +73,7 @@ def objections(config: Config, given: Mapping[str, str], holding: bool) -> Itera
     wanted = behaviour_flags(config, holding)
     expanders = wanted.pop("expander")
     for name, value in wanted.items():
-        if _meaning(given.get(name, "")) != _meaning(value):
+        if meaning(given.get(name, "")) != meaning(value):
             effect = _ESSENTIAL.get(name, "nodes come and go at another pace than Spillway plans for")
             yield Objection(
                 name in _ESSENTIAL, f"{_stated(given, name)}, so {effect}", f"set --{name}={value}"
@@ -101,13 +97,10 @@ def objections(config: Config, given: Mapping[str, str], holding: bool) -> Itera
 
 
 def _clashes(config: Config, given: Mapping[str, str]) -> Iterator[Objection]:
-    if _meaning(given.get(name := "balance-similar-node-groups", "")) is True:
+    if meaning(given.get(name := "balance-similar-node-groups", "")) is True:
         yield Objection(False, f"--{name} overrides Spillway's choice of group", "remove it")
-    if _meaning(given.get(name := "scale-down-enabled", "")) is False:
+    if meaning(given.get(name := "scale-down-enabled", "")) is False:
         yield Objection(False, f"{_stated(given, name)}, so no node is handed back", "remove it")
-    if config.features.gpu_head_start and _number(given, name := "new-pod-scale-up-delay", 0) > 0:
-        problem = f"{_stated(given, name)}, but Spillway orders nodes for GPU pods without waiting"
-        yield Objection(False, problem, "remove it, or set features.gpu_head_start to false")
     name = "expendable-pods-priority-cutoff"
     if config.headroom and _number(given, name, marks.PLACEHOLDER_PRIORITY) > marks.PLACEHOLDER_PRIORITY:
         remedy = f"set it to {marks.PLACEHOLDER_PRIORITY} or less"
@@ -119,17 +112,5 @@ def _stated(given: Mapping[str, str], name: str) -> str:
 
 
 def _number(given: Mapping[str, str], name: str, default: float) -> float:
-    value = _meaning(given.get(name, ""))
+    value = meaning(given.get(name, ""))
     return value if isinstance(value, float) else default
-
-
-def _meaning(text: str) -> bool | float | str:
-    """So that `10s` equals `0m10s`, and `True` equals `true`."""
-    if text.lower() in ("true", "t", "false", "f"):
-        return text[0] in "tT"
-    for read in (float, quantity.seconds):
-        try:
-            return read(text)
-        except ValueError:
-            continue
-    return text

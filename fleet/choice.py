@@ -79,6 +79,14 @@ def choose(offers: Sequence[Offer], config: Config, groups: Sequence[Group], adv
         reasons = "; ".join(f"{score.group}: {score.excluded}" for score in excluded)
         return Choice(None, f"no option may grow ({reasons})", tuple(excluded))
 
+    doubted = [o for o in options if not o.pods.isdisjoint(advice.unsuited.get(o.offer.group, ()))]
+    for option in doubted if len(doubted) < len(options) else ():
+        why = "a pod might not work on its architecture, or its disk might not attach"
+        options.remove(option)
+        excluded.append(
+            Score(option.offer.group, option.pool, option.offer.count, len(option.pods), excluded=why)
+        )
+
     top = max(priorities.get(option.pool, 0) for option in options)
     basket = _Basket(options, Outlook(advice, groups))
     ranked = []

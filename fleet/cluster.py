@@ -9,8 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from fleet import marks
+from fleet.autoscaler import Command
 from fleet.constraints import PodTerm, Selector, Spread, Taint, Toleration
 from fleet.resources import NOTHING, Extended, Resources, total
+from fleet.volumes import Storage
 
 _FIRST_REPORT = 10.0
 """Seconds after registering within which a kubelet first reports on its node."""
@@ -19,6 +21,15 @@ _FIRST_REPORT = 10.0
 class Owner(NamedTuple):
     kind: str
     name: str
+
+
+class WorkloadId(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +59,11 @@ class Shape:
     """Has a hostPath or disk emptyDir that is not listed as safe to evict."""
     claims: bool = False
     """Claims a persistent volume or a device, which may be tied to its zone."""
+    inline_disks: bool = False
+    device_claims: bool = False
+    grace_period: float = 30.0
     mirror: bool = False
+    """A static pod, or one that says that it is a DaemonSet's in all but name."""
 
     @cached_property
     def per_node(self) -> bool:
@@ -58,6 +73,16 @@ class Shape:
     @cached_property
     def job(self) -> bool:
         return self.owner is not None and self.owner.kind == "Job"
+
+    @cached_property
+    def workload(self) -> WorkloadId | None:
+        """The replicas that it serves beside: for a Deployment, those of all its ReplicaSets."""
+        if self.owner is None or self.per_node or self.job or self.placeholder or self.expendable:
+            return None
+        kind, name = self.owner
+        if kind == "ReplicaSet" and (revision := self.labels.get("pod-template-hash")):
+            kind, name = "Deployment", name.removesuffix(f"-{revision}")
+        return WorkloadId(kind, self.namespace, name)
 
     @property
     def expendable(self) -> bool:
@@ -93,6 +118,15 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     version: str = ""
     provided_for: bool = False
     """Pending, but it has a nominated node, a provisioning request or a scale-up delay of its own."""
+    nominated: str = ""
+    gated: bool = False
+    """A scheduling gate keeps it from the scheduler."""
+    deadline: float = 0.0
+    """When the grace period of a terminating pod ends."""
+    claims: tuple[str, ...] = ()
+    """Its persistent volume claims, each as namespace/name."""
+    autoscaler: Command | None = None
+    """Set if it runs an autoscaler that uses an external provider."""
 
     @property
     def key(self) -> str:
@@ -152,6 +186,15 @@ class Host:
         """How many pods of each shape stay on it, not counting those that are terminating."""
         return Counter(pod.shape for pod in self.pods if not pod.terminating)
 
+    @cached_property
+    def replicas(self) -> Counter[WorkloadId]:
+        return Counter(pod.shape.workload for pod in self.evictees if pod.shape.workload)
+
+    @cached_property
+    def unready(self) -> tuple[Pod, ...]:
+        """The pods that do not serve, terminating ones included."""
+        return tuple(pod for pod in self.pods if pod.terminating or not (pod.ready and self.node.ready))
+
     @property
     def usable(self) -> bool:
         return self.node.ready and not self.node.cordoned
@@ -187,6 +230,8 @@ class Workload(NamedTuple):
     name: str
     shape: Shape
     replicas: int = 0
+    rolling: bool = False
+    """Its rollout is making progress, and it has pods of an older template."""
 
 
 class Usage(NamedTuple):
@@ -201,8 +246,10 @@ class Usage(NamedTuple):
 class Cluster:
     hosts: Mapping[str, Host] = field(default_factory=dict)
     pending: tuple[Pod, ...] = ()
-    """Pods with no node yet."""
+    """Pods with no node yet, but for those behind a scheduling gate."""
     budgets: tuple[Budget, ...] = ()
     daemon_sets: tuple[Workload, ...] = ()
     deployments: tuple[Workload, ...] = ()
     usage: Mapping[str, Usage] = field(default_factory=dict)
+    storage: Storage = field(default_factory=Storage)
+    autoscalers: frozenset[Command] = frozenset()

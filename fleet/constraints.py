@@ -7,6 +7,8 @@ T = TypeVar("T")
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 HOST_LABEL = "kubernetes.io/hostname"
+TYPE_LABEL = "node.kubernetes.io/instance-type"
+ARCH_LABEL, OS_LABEL = "kubernetes.io/arch", "kubernetes.io/os"
 NAME_FIELD = "metadata.name"
 """The key of a requirement that came from `matchFields`."""
 

@@ -2,7 +2,8 @@
 
 The autoscaler buys nothing for 30 s after such a pod appears, in case more follow. Spillway sees when they
 have stopped coming, and orders their nodes then, through a group's minimum. Each pod gets one such order at
-most. Whatever is in doubt, or left over, is the autoscaler's to buy as usual.
+most, and none before the autoscaler's --new-pod-scale-up-delay is known to be over. Whatever is in doubt, or
+left over, is the autoscaler's to buy as usual.
 """
 
 from dataclasses import replace
@@ -29,9 +30,10 @@ def order(review: Review, advice: Advice, bought_at: float) -> tuple[Advice, tup
     if not (scene.config.features.gpu_head_start and young and len(pods) <= batches.MOST_NODES):
         return advice, ()
     newest = max(young, key=lambda pod: (pod.created, pod.key))
-    review.wake(newest.created + QUIET)
+    quiet = max(QUIET, scene.autoscaler.scale_up_delay + 1)
+    review.wake(newest.created + quiet)
     review.wake(min(pod.created for pod in young) + LATEST)
-    if scene.now < newest.created + QUIET or not _are_simple(scene, pods, unplaced):
+    if scene.now < newest.created + quiet or not _are_simple(scene, pods, unplaced):
         return advice, ()
     if batches.uncovered(scene, advice, [pod for pod in pods if pod not in young], scene.coming):
         return advice, ()
@@ -61,21 +63,24 @@ def _are_simple(scene: Scene, pods: list[Pod], unplaced: list[Pod]) -> bool:
     if any(fit.takes(machine, shape) for machine in machines for shape in others):
         return False  # Those pods would share the nodes, so all are best bought for together.
     rooms = [(site, room) for site in scene.sites.values() if (room := _room(site)).gpu > 0]
-    return not any(room.holds(s.requests) and _may_suit(site, s) for site, room in rooms for s in shapes)
+    return not any(
+        room.holds(s.requests) and _may_suit(scene, site, s) for site, room in rooms for s in shapes
+    )
 
 
 def _room(site: Site) -> Resources:
     """What a GPU node will have free, once its driver is in and its terminating pods have gone."""
-    node, machine = site.host.node, site.group and site.group.machine
+    node, machine = site.host.node, site.machine
     gpus = max(node.allocatable.gpu, machine.allocatable.gpu if machine else 0)
-    if not gpus or site.leaving or (site.elastic and node.starting):  # The last kind counts as coming.
+    if not gpus or site.leaving or (site.elastic and site.starting):  # The last kind counts as coming.
         return NOTHING
     staying = [shape.requests.times(pods) for shape, pods in site.host.shapes.items()]
     return node.allocatable._replace(gpu=gpus).minus(total(staying))
 
 
-def _may_suit(site: Site, shape: Shape) -> bool:
+def _may_suit(scene: Scene, site: Site, shape: Shape) -> bool:
     """Now, or once its start-up taints are off."""
-    node, machine = site.host.node, site.group and site.group.machine
+    node, machine = site.host.node, site.machine
+    lasting = [taint for taint in node.taints if not scene.autoscaler.is_temporary(taint)]
     as_promised = bool(machine and fit.suits(shape, machine.labels, machine.taints))
-    return as_promised or fit.suits(shape, node.labels, node.taints, node.name)
+    return as_promised or fit.suits(shape, node.labels, lasting, node.name)

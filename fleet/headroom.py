@@ -224,7 +224,9 @@ def share_of(host: Host, requests: Resources) -> float:
 
 
 def _restricts(node: Node) -> bool:
-    return node.cordoned or any(taint.effect != "PreferNoSchedule" for taint in node.taints)
+    """A closed node's placeholders are about to be moved, so they need no stand-ins."""
+    hard = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
+    return node.cordoned or bool(hard and marks.CLOSED not in hard)
 
 
 def _stranded(shape: Shape, sites: list[Site]) -> int:

@@ -32,8 +32,13 @@ class Neighbours:
         self._counts: dict[tuple[frozenset[Shape], str], Counter[str | None]] = {}
         self._domains: dict[tuple[tuple[Selector, ...], str], Counter[str | None]] = {}
 
-    def tests(self, shape: Shape, origin: Labels, changes: list[Change], gone: list[Labels]) -> list[Test]:
-        """What a node's labels must pass to take a pod, after `changes` and without the nodes in `gone`."""
+    def tests(
+        self, shape: Shape, origin: Labels, changes: list[Change], gone: list[Labels], lax: bool = False
+    ) -> list[Test]:
+        """What a node's labels must pass to take a pod, after `changes` and without the nodes in `gone`.
+
+        If `lax`, preferences do not count.
+        """
         tests = []
         if shape not in self._repelled:
             near = self._repellers.matching(shape.labels)
@@ -41,7 +46,7 @@ class Neighbours:
         for other, term in self._repelled[shape]:
             counts = self._count(frozenset([other]), term.topology_key, changes)
             tests.append(_at_most(counts, term.topology_key, 0))
-        for term in shape.pod_terms:
+        for term in (term for term in shape.pod_terms if term.required or not lax):
             key = term.topology_key
             counts = self._count(self._select(term.selector, term.namespaces), key, changes)
             now = counts[origin.get(key)]
@@ -49,7 +54,11 @@ class Neighbours:
                 tests.append(_at_most(counts, key, 0 if term.required else now))
             elif term.required or now:
                 tests.append(_beside(counts, key))
-        tests += [self._spread(shape, spread, origin, changes, gone) for spread in shape.spreads]
+        tests += [
+            self._spread(shape, spread, origin, changes, gone)
+            for spread in shape.spreads
+            if spread.required or not lax
+        ]
         return tests
 
     def _spread(

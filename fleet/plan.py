@@ -23,6 +23,7 @@ class NodeMarks(NamedTuple):
 
 BLOCKED = frozenset(
     {"safe-to-evict", "bare-pod", "kube-system", "local-storage", "job", "pod-disruption-budget", "refused"}
+    | {"lands-back", "incompatible", "grace-period"}
 )
 """Verdict codes of nodes that one of their pods keeps from being drained."""
 
@@ -103,6 +104,8 @@ class Advice:
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""
+    unsuited: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By group, the UIDs of the pending pods that would be bound to its machine and might not work there."""
     reserving: bool = False
     """Headroom is kept, so nodes are bought before the pods that will use them are known."""
     pinned: float = 0.0

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from fleet import head_start, marks, scale_in, schedules, steering, utilisation
+from fleet import compatibility, head_start, marks, scale_in, schedules, steering, utilisation
+from fleet.availability import Availability
 from fleet.batches import Capper
 from fleet.blockers import Blockers
 from fleet.caution import Caution
@@ -14,7 +15,7 @@ from fleet.heat import Heat, Thermostat
 from fleet.outlook import market, overflow
 from fleet.payoff import Payoff
 from fleet.plan import Advice, NodeMarks, Plan, Verdict
-from fleet.release import Releaser
+from fleet.release import Releaser, must_close
 from fleet.replacement import Replacer
 from fleet.review import Review
 from fleet.rooms import Surveyor
@@ -56,6 +57,7 @@ class Planner:
             rooms=rooms,
             minimums=utilisation.minimums(scene),
             mix=mix if features.look_ahead else (),
+            unsuited=compatibility.unsuited(scene),
             reserving=bool(scene.config.headroom),
             pinned=blockers.share(scene.cluster.pending),
         )
@@ -70,11 +72,12 @@ class Planner:
         shapes = {*self._census.shapes, *(pod.shape for pod in scene.cluster.pending)}
         payoff = Payoff(scene, advice, mix, self._metronome.read(scene, rates))
         space = Space(scene, heat, shapes, steered, margins)
-        review = Review(scene, space, blockers, advice, payoff)
+        review = Review(scene, space, blockers, Availability(scene, self._census.shapes), advice, payoff)
         if features.hold_and_release:
             candidates = self._releaser.screen(review, heat.hot, blocked)
             candidates = self._replacer.follow(review, candidates)
-            self._replacer.propose(review, self._releaser.weigh(review, candidates, self._replacer.due))
+            needed = self._releaser.weigh(review, candidates, self._replacer.due, self._capper.grown_at)
+            self._replacer.propose(review, needed)
         for pool in scene.config.pools:
             review.wake(schedules.next_change(pool, scene.now))
         review.wake(utilisation.next_change(scene))
@@ -84,11 +87,12 @@ class Planner:
             s.name: _verdict(s, review, heat, steered.get(s.name, ()), swapping.get(s.name, ()))
             for s in sites
         }
-        going = [site.host for site in scene.elastic if nodes[site.name].marks.state == marks.RELEASED]
+        let_go = (site for site in scene.elastic if nodes[site.name].marks.state == marks.RELEASED)
+        going = [site.host for site in let_go if site.leaving or self._releaser.is_sealed(site, scene.now)]
         released = frozenset([host.node.provider_id for host in going])
         vetted = frozenset([pod.uid for host in going for pod in host.pods])
         advice = replace(advice, released=released, vetted=vetted, floors=self._replacer.floors)
-        advice = self._capper.cap(scene, advice)
+        advice = self._capper.cap(scene, advice, space.receiving)
         advice, orders = head_start.order(review, advice, self._capper.bought_at)
         review.wake(min(self._capper.wake_at, self._metronome.wake_at))
         return Plan(
@@ -116,4 +120,8 @@ def _verdict(
     else:
         state, code, reason = "", "unmanaged", "it is in no pool"
     taints = steered + heat.taints.get(site.name, ())
+    if state == marks.RELEASED and must_close(site):
+        taints += (marks.CLOSED,)
+    if site.awaits:
+        taints += (marks.STARTING,)
     return Verdict(NodeMarks(state, taints, swap + heat.annotations.get(site.name, ())), code, reason)

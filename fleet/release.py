@@ -1,7 +1,8 @@
 """Hold and release: which elastic nodes the autoscaler may remove now.
 
 Every elastic node is held unless this module finds that it can go: it is empty or dead, or its pods fit on
-nodes that stay and the saving has come to outweigh moving them.
+nodes that stay and the saving has come to outweigh moving them. A move that could disrupt a workload
+is made only once the stock autoscaler would make it too.
 """
 
 import math
@@ -9,32 +10,31 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fleet import marks, quantity
+from fleet import holds, marks, quantity
+from fleet.availability import is_underused
 from fleet.blockers import Blocker
 from fleet.cluster import Pod
+from fleet.reservations import Reservations
 from fleet.resources import Resources
-from fleet.review import LEAST_SAVING, Review, patience, upset
+from fleet.review import Review, patience, upset
 from fleet.scene import Site, pool_of
 from fleet.space import EFFORT, Move, Space, Trial
 
-BOOT_ALLOWANCE = 600.0
-"""A node that has never been Ready counts as dead after this long."""
-RECOVERY_ALLOWANCE = 360.0
-"""By default, Kubernetes itself has evicted the pods of a node that has not been Ready for this long."""
 DRAIN_PATIENCE = 180.0
 """A released node that is not being drained by then is blocked by something that we cannot see."""
 FIRST_RETRY, LAST_RETRY = 900.0, 86_400.0
 """The wait doubles, since each try may have had a successor bought for it."""
 MOST_REFUSALS = 3
 """After this many, no successor is bought for a node until its pods change."""
-CLAIM_TIME = 120.0
-"""For this long a pending pod is expected to take free room. An older one is stuck on something else."""
+CLOSING_TIME = 2.0
+"""How long the scheduler may go on binding pods to a node after we have seen it closed."""
 WORTH_WAITING = 120.0
 """An empty node is kept for pods that are due on it this soon. Buying it again would cost about as much."""
 LONGEST_REGRET = 1800.0
 """The longest that a node is kept because it is packed better than the room that its pods would take."""
 JOB_PAYBACK = 900.0
 """Where Jobs may be interrupted, the saving has to make up for the work that they lose this soon."""
+_TIMED = ("idle", "cooldown")
 _AWAITED = Blocker("receiving", "it is empty, but the pods of a dearer node are about to move onto it")
 _REFUSED = Blocker("refused", "the autoscaler would not drain it when released; its log says why")
 
@@ -45,6 +45,10 @@ class _Timers:
 
     unneeded: dict[str, float] = field(default_factory=dict)
     """Since when it could have gone."""
+    underused: dict[str, float] = field(default_factory=dict)
+    """Since when it has also been under half full."""
+    closed: dict[str, float] = field(default_factory=dict)
+    """Since when a released node has been closed to new pods."""
     released: dict[str, float] = field(default_factory=dict)
     """Since when the autoscaler could have drained it."""
     aboard: dict[str, set[str]] = field(default_factory=dict)
@@ -67,91 +71,127 @@ class Releaser:
     def __init__(self) -> None:
         self._last = self._next = _Timers()
         self._refused: dict[str, _Refusal] = {}
+        self._grown_at = -math.inf
+        self._reservations = Reservations()
+        self._doubts: dict[str, Blocker] = {}
+        """Blockers that the autoscaler may not share. Where stock would drain the node, it gets to judge."""
 
     def screen(self, review: Review, hot: Mapping[str, str], blocked: Mapping[str, Blocker]) -> list[Site]:
         """Settle the nodes that need no weighing, and return the rest."""
         scene, now = review.scene, review.scene.now
         self._refused = {name: retry for name, retry in self._refused.items() if name in scene.sites}
-        candidates, draining = [], list[Pod]()
+        candidates, draining, self._doubts = [], list[Pod](), {}
         for site in scene.elastic:
-            node, pace = site.host.node, pool_of(site).pace
+            blocker = blocked.get(site.name)
+            if blocker and is_underused(site.host) and review.blockers.is_doubtful(site.host):
+                self._doubts[site.name], blocker = blocker, None
             if site.leaving:
                 review.release(site, "leaving", "the autoscaler is removing it")
                 draining += site.host.evictees
-            elif not node.ready:
-                _judge_unready(review, site, site.name in blocked)
-            elif site.name in hot:
-                review.hold(site, "hot", hot[site.name])
-            elif _held_by_another(site):
+            elif marks.is_held_by_user(site.host.node.annotations):
                 review.hold(site, "scale-down-disabled", "someone else has annotated it scale-down-disabled")
-            elif site.group and site.group.problem:
-                review.hold(site, "group-problem", site.group.problem)
-            elif site.name in blocked:
-                review.hold(site, *blocked[site.name])
-            elif (
-                site.name in self._refused and now < self._refused[site.name].retry_at and site.host.evictees
-            ):
-                review.hold(site, *_REFUSED)
-                review.wake(self._refused[site.name].retry_at)
-            elif site.host.demand.pods and not scene.config.features.bring_home:
-                review.hold(site, "in-use", "it runs pods, and features.bring_home is off")
-            elif site.host.demand.pods and not pace.disruption_budget.value:
-                review.hold(site, "disruption-budget", "it runs pods, and its pool's disruption budget is 0")
+            elif not site.host.node.ready or site.awaits:
+                holds.judge_unready(review, site, site.name in blocked)
+            elif hold := holds.standing(review, site, hot.get(site.name, ""), blocker):
+                review.hold(site, *hold)
+            elif (refusal := self._refused.get(site.name)) and now < refusal.retry_at and site.host.evictees:
+                review.hold(site, *self._doubts.get(site.name, _REFUSED))
+                review.wake(refusal.retry_at)
             else:
                 candidates.append(site)
-        fresh = [p for p in scene.cluster.pending if now < p.created + CLAIM_TIME and not p.shape.per_node]
-        waiting = [pod for pod in fresh if not (pod.shape.expendable or pod.terminating)]
-        review.wake(min((pod.created + CLAIM_TIME for pod in waiting), default=math.inf))
-        review.space.claim([*draining, *waiting])
+        self._reservations.reserve(review, draining)
         return candidates
 
-    def weigh(self, review: Review, candidates: list[Site], replaced: Collection[str]) -> list[Site]:
+    def weigh(
+        self, review: Review, candidates: list[Site], replaced: Collection[str], grown_at: float
+    ) -> list[Site]:
         """Release what can go, and return the nodes that stay only because their pods need the room.
 
-        Nodes in `replaced` have successors waiting, so their saving is settled.
+        Nodes in `replaced` have successors waiting, so their saving is settled. A group last grew at
+        `grown_at`.
         """
         now, space = review.scene.now, review.space
-        self._last, self._next = self._next, _Timers()
+        self._last, self._next, self._grown_at = self._next, _Timers(), grown_at
         last, timers = self._last, self._next
         needed = []
         for site in sorted(candidates, key=lambda s: (s.name not in replaced, self._turn(s, review))):
             name, effort = site.name, space.effort
             trial = space.trial([site]) if space.could_hold(site) else None
+            doubt = self._doubts.get(name)
+            # We are warier than the autoscaler. Where that alone keeps a node, its rule is the fallback.
+            wary = trial and trial.stuck and not trial.fault and is_underused(site.host)
+            if wary and not (lax := space.lax_trial(site)).stuck:
+                doubt, trial = doubt or holds.objection(review, site, trial, site.price), lax
             if space.effort < 0 and site.host.evictees:
                 review.hold(site, "unexamined", "other nodes are being examined first")
                 review.wake(now + 1)
                 # One that takes most of a pass by itself must not stay at the front.
                 timers.tried[name] = now if effort > EFFORT / 2 else last.tried.get(name, 0.0)
-                if name in last.unneeded:
-                    timers.unneeded[name] = last.unneeded[name]
-                continue
-            moves = trial.moves if trial else []
-            kept = () if name in replaced else {move.to for move in moves}
-            saving = site.price - sum(_idle_price(review, each.site) for each in kept)
-            if objection := _objection(review, site, trial, saving):
-                review.hold(site, *objection)
-                timers.tried[name] = now
-                if objection.code in ("needed", "minimum") and not self._is_hopeless(site):
+                for before, after in ((last.unneeded, timers.unneeded), (last.underused, timers.underused)):
+                    if name in before:
+                        after[name] = before[name]
+            elif hold := self._decide(review, site, trial, doubt, name in replaced):
+                review.hold(site, *hold)
+                if hold.code not in _TIMED:
+                    timers.tried[name] = now
+                if hold.code in ("needed", "minimum") and not self._is_hopeless(site):
                     needed.append(site)
-                continue
-            joined = name in last.aboard and not last.aboard[name].issuperset(_uids(site))
-            timers.unneeded[name] = now if joined else last.unneeded.get(name, now)
-            settled = (name in last.released and not joined) or name in replaced
-            if wait := (None if settled else self._wait(review, site, moves, saving)):
-                review.hold(site, *wait)
-            elif queue := review.queue(site) or self._refusal(review, site, moves):
-                review.hold(site, *queue)
-                timers.tried[name] = now
-            elif name in replaced:
-                review.release(site, "replaced", "its cheaper successor is Ready", moves)
-            else:
-                code = "consolidated" if moves else "empty"
-                review.release(site, code, f"{_outcome(moves)}, which saves ${saving:.4f}/h", moves)
         if space.effort >= 0:
             timers.tried.clear()
         return needed
 
+    def _decide(
+        self, review: Review, site: Site, trial: Trial | None, doubt: Blocker | None, replaced: bool
+    ) -> Blocker | None:
+        """Release the node, or say why not. With a `doubt`, it goes only once stock would drain it."""
+        now, name, last, timers = review.scene.now, site.name, self._last, self._next
+        moves = trial.moves if trial else []
+        kept = () if replaced else {move.to for move in moves}
+        saving = site.price - sum(holds.idle_price(review, each.site) for each in kept)
+        if objection := holds.objection(review, site, trial, saving):
+            if objection.code == "receiving" and not site.host.evictees and name in last.unneeded:
+                # Unless the pod does land, the node has been idle all along.
+                timers.unneeded[name], timers.aboard[name] = last.unneeded[name], set()
+            return self._doubts.get(name, objection)
+        stock = self._would_stock(review, site)
+        if not stock and (risk := doubt or review.availability.lasting(site.host)):
+            return risk._replace(reason=risk.reason + _until_stock(site) * (name not in self._doubts))
+        joined = name in last.aboard and not last.aboard[name].issuperset(_uids(site))
+        timers.unneeded[name] = now if joined else last.unneeded.get(name, timers.underused.get(name, now))
+        settled = (name in last.released and not joined) or replaced
+        if hold := (
+            (None if settled else self._wait(review, site, moves, saving, stock))
+            or holds.stopping(review, site)
+            or review.queue(site, stock)
+            or self._refusal(review, site, moves)
+        ):
+            return hold
+        if replaced:
+            review.release(site, "replaced", "its cheaper successor is Ready", moves)
+        else:
+            code = "consolidated" if moves else "empty"
+            review.release(site, code, f"{_outcome(moves)}, which saves ${saving:.4f}/h", moves)
+        return None
+
+    def is_sealed(self, site: Site, now: float) -> bool:
+        """Whether a released node can be drained with no newcomer caught.
+
+        The autoscaler looks at an empty node once more after tainting it, so that needs no closing.
+        """
+        return not must_close(site) or now >= self._next.closed.get(site.name, math.inf) + CLOSING_TIME
+
+    def _would_stock(self, review: Review, site: Site) -> bool:
+        """Whether the stock autoscaler would by now drain a node whose pods fit elsewhere."""
+        if not (site.host.evictees and is_underused(site.host)):
+            return False
+        since = self._next.underused[site.name] = self._last.underused.get(site.name, review.scene.now)
+        due = max(since, self._grown_at) + pool_of(site).pace.disruptive_idle_time
+        review.wake(due)
+        return review.scene.now >= due
+
     def _is_hopeless(self, site: Site) -> bool:
+        if site.name in self._doubts:
+            return True
         refusal = self._refused.get(site.name)
         return bool(refusal and refusal.times >= MOST_REFUSALS and refusal.needs == site.host.needs)
 
@@ -163,8 +203,10 @@ class Releaser:
         name, tried = site.name, self._last.tried.get(site.name, 0.0)
         return name not in self._last.released, bool(site.host.evictees), tried, review.usefulness(site)
 
-    def _wait(self, review: Review, site: Site, moves: Sequence[Move], saving: float) -> Blocker | None:
-        """The timer that still runs for a node that could go."""
+    def _wait(
+        self, review: Review, site: Site, moves: Sequence[Move], saving: float, stock: bool
+    ) -> Blocker | None:
+        """The timer that still runs for a node that could go. `stock` leaves only those that are stated."""
         now, since = review.scene.now, self._next.unneeded[site.name]
         if (lost := review.lost_work(site)) > saving * JOB_PAYBACK / 3600:
             return Blocker("job", f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
@@ -172,7 +214,8 @@ class Releaser:
         pace = pool.pace_at(review.payoff.tempo.leisure(pool.name))
         cooled = site.host.node.created + pace.cooldown
         cost = upset(site, pace) + _regret(review, site, moves, saving)
-        due = max(since + max(pace.idle_time, patience(cost, saving or math.inf)), cooled)
+        patient = pool.thrift or pool.workload_class or not stock
+        due = max(since + max(pace.idle_time, patience(cost, saving or math.inf) if patient else 0.0), cooled)
         if now < due:
             review.wake(due)
             self._reserve(review.space, site, moves, due)
@@ -214,7 +257,22 @@ class Releaser:
             return _REFUSED
         self._next.released[name], self._next.aboard[name] = since, _uids(site)
         review.wake(since + DRAIN_PATIENCE)
+        if marks.CLOSED in site.host.node.taints:
+            self._next.closed[name] = self._last.closed.get(name, now)
+            review.wake(self._next.closed[name] + CLOSING_TIME)
         return None
+
+
+def must_close(site: Site) -> bool:
+    """Whether a released node has to be closed to new pods."""
+    if site.leaving:
+        return marks.CLOSED in site.host.node.taints
+    return bool(site.host.evictees) and site.host.node.ready
+
+
+def _until_stock(site: Site) -> str:
+    wait = quantity.show_seconds(pool_of(site).pace.disruptive_idle_time)
+    return f"; it goes once it has been under half full, with nothing bought, for {wait}"
 
 
 def _uids(site: Site) -> set[str]:
@@ -222,7 +280,7 @@ def _uids(site: Site) -> set[str]:
 
 
 def _is_spot(site: Site) -> bool:
-    return bool(site.group and site.group.machine and site.group.machine.spot)
+    return bool(site.machine and site.machine.spot)
 
 
 def _regret(review: Review, site: Site, moves: Sequence[Move], saving: float) -> float:
@@ -236,46 +294,3 @@ def _regret(review: Review, site: Site, moves: Sequence[Move], saving: float) ->
 
 def _outcome(moves: Sequence[Move]) -> str:
     return f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"
-
-
-def _judge_unready(review: Review, site: Site, blocked: bool) -> None:
-    node, now = site.host.node, review.scene.now
-    if node.starting and now < node.created + BOOT_ALLOWANCE:
-        review.hold(site, "starting", "it is still starting")
-        review.wake(node.created + BOOT_ALLOWANCE)
-    elif blocked and now < node.ready_changed + RECOVERY_ALLOWANCE:
-        # Were it released, the autoscaler could drain it the moment it recovered, before we held it again.
-        review.verdicts[site.name] = ("", "unready", "it is not Ready, but its pods may yet carry on")
-        review.wake(node.ready_changed + RECOVERY_ALLOWANCE)
-    else:
-        review.release(site, "dead", "it is not Ready, so the autoscaler may remove it")
-
-
-def _objection(review: Review, site: Site, trial: Trial | None, saving: float) -> Blocker | None:
-    if site.name in review.space.receiving:
-        return Blocker("receiving", "pods that are pending or being moved need its room")
-    if trial is None:
-        return Blocker("needed", "its pods need more room than the other nodes have free")
-    if trial.stuck:
-        shape = trial.stuck[0].shape
-        if shape.placeholder:
-            return Blocker("needed", f"it keeps headroom {shape.labels[marks.PLACEHOLDER]} free")
-        rules = shape.picky or shape.pod_terms or shape.spreads
-        why = "has room for it that its affinity, spread or volumes allow" if rules else "has room for it"
-        why += ", with some to spare since a move failed" * (shape in review.space.margins)
-        return Blocker("needed", f"pod {trial.stuck[0].key} needs it: no other node {why}")
-    if trial.moves and saving <= LEAST_SAVING * site.price:
-        return Blocker("no-saving", "its pods would only move to an idle node that costs as much")
-    return review.objection([site], trial.moves)
-
-
-def _idle_price(review: Review, site: Site | None) -> float:
-    """What it costs to keep a node that would otherwise have gone."""
-    if site is None or not site.elastic or site.host.evictees:
-        return 0.0
-    return 0.0 if _held_by_another(site) or review.objection([site], ()) else site.price
-
-
-def _held_by_another(site: Site) -> bool:
-    annotations = site.host.node.annotations
-    return annotations.get(marks.SCALE_DOWN_DISABLED) == "true" and annotations.get(marks.STATE) != marks.HELD

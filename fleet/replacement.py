@@ -10,7 +10,7 @@ from collections import Counter
 
 import msgspec
 
-from fleet import ca_flags, marks, swaps
+from fleet import batches, ca_flags, marks, swaps
 from fleet.cluster import Shape
 from fleet.plan import Notice
 from fleet.review import Review
@@ -22,7 +22,7 @@ ORDER_WITHIN = 60.0
 """The autoscaler may have a group backed off for reasons of its own, and then never places the order."""
 FINISH_WITHIN = 900.0
 SETTLE_WITHIN = 300.0
-"""A node can be Ready before its routes, its network agent or its GPU driver are."""
+"""A node can be Ready before its routes are."""
 FIRST_RETRY, LAST_RETRY = 60.0, 1800.0
 
 
@@ -48,6 +48,8 @@ class Replacer:
         self._swaps: list[Swap] = []
         self._recorded: dict[Swap, float] = {}
         """When each swap was first read from a node."""
+        self._resumed: dict[Swap, float] = {}
+        """When each last had to wait for a MIG to be read."""
         self._ended: set[Swap] = set()
         self._setbacks: dict[str, tuple[float, float, str]] = {}
         """By group: when to try again, how long that wait was, and what went wrong."""
@@ -56,7 +58,7 @@ class Replacer:
     def resume(self, scene: Scene) -> tuple[set[str], set[str]]:
         """Take up swaps found on nodes. Returns the nodes being replaced, and their successors so far."""
         self.floors, self.due, self.misfits, self.notices = {}, set(), set(), ()
-        stored = {swap for site in scene.elastic if (swap := _stored(site))}
+        stored = {swap for site in scene.sites.values() if (swap := _stored(site))}
         self._ended &= stored
         found = sorted(stored.difference(self._swaps, self._ended), key=lambda swap: swap.at)
         self._swaps += found
@@ -120,15 +122,22 @@ class Replacer:
         old = [site for site in present if not site.leaving and site.host.evictees]
         if not old:
             return None if any(site.leaving and site.host.evictees for site in present) else ""
-        if any(site.name not in free for site in old):
-            return "a node to be replaced can no longer be drained"
+        bought = _bought(scene, swap)
+        if swap in self._recorded and any(batches.is_due(site, now) for site in bought):
+            self._recorded[swap] = now  # A GPU driver alone may take as long as a whole swap.
         deadline = self._recorded.get(swap, now) + FINISH_WITHIN
         if now >= deadline:
             return "it took too long"
         review.wake(deadline)
-        bought = _bought(scene, swap)
-        awaited = Counter(swap.buy) - Counter(s.group.id for s in bought if s.group and s.host.node.ready)
-        if awaited:
+        up = Counter(s.group.id for s in bought if s.group and s.host.node.ready and not s.awaits)
+        if swap in self._recorded and _is_unread(scene, swap, old):
+            self._resumed[swap] = now
+            for site in old:
+                if site.name in free:
+                    review.hold(site, "replacing", "its replacement goes on once the MIGs have been read")
+        elif any(site.name not in free or review.availability.lasting(site.host) for site in old):
+            return "a node to be replaced can no longer be drained"
+        elif awaited := Counter(swap.buy) - up:
             if setback := self._order(review, swap, awaited):
                 return setback
             promised = swaps.bins_for(review, list(awaited.elements()))
@@ -160,7 +169,7 @@ class Replacer:
             if not group.can_grow:
                 return group.ban or group.problem or "the group cannot grow"
             if swap in self._recorded and (missing := count - review.scene.coming[id_]) > 0:
-                deadline = self._recorded[swap] + ORDER_WITHIN
+                deadline = self._resumed.get(swap, self._recorded[swap]) + ORDER_WITHIN
                 if review.scene.now >= deadline:
                     return "no node was ordered, or it was lost"
                 floors[id_] = group.target + missing
@@ -171,6 +180,7 @@ class Replacer:
     def _end(self, swap: Swap) -> None:
         self._swaps.remove(swap)
         self._recorded.pop(swap, None)
+        self._resumed.pop(swap, None)
         self._scout.look_again()
         self._ended.add(swap)
 
@@ -198,13 +208,19 @@ def _still_on_offer(review: Review, swap: Swap, free: set[str]) -> bool:
     return sold and bool(swaps.rehearse(review, old, swap.buy))
 
 
+def _is_unread(scene: Scene, swap: Swap, old: list[Site]) -> bool:
+    """Whether too little is known to go on or to give up, as after a restart."""
+    groups = [*(scene.groups[id_] for id_ in swap.buy), *(site.group for site in old)]
+    unread = any(group.problem for group in scene.groups.values())
+    return any(bool(group.problem or not group.machine) if group else unread for group in groups)
+
+
 def _is_settling(site: Site, now: float) -> bool:
-    """Whether a node that is Ready has yet to become what its template promised."""
-    node, machine = site.host.node, site.group and site.group.machine
+    """Whether a node that is Ready has a taint that its template did not promise."""
+    node, machine = site.host.node, site.machine
     if not machine or now >= node.ready_changed + SETTLE_WITHIN:
         return False
-    barred = any(taint.effect != "PreferNoSchedule" and taint not in machine.taints for taint in node.taints)
-    return barred or node.allocatable.gpu < machine.allocatable.gpu
+    return any(taint.effect != "PreferNoSchedule" and taint not in machine.taints for taint in node.taints)
 
 
 def _bought(scene: Scene, swap: Swap) -> list[Site]:

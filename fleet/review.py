@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fleet import ca_flags, marks, schedules, utilisation
+from fleet.availability import Availability
 from fleet.blockers import Blocker, Blockers
 from fleet.config.pools import Pace
 from fleet.payoff import Payoff
@@ -35,11 +36,18 @@ def patience(cost: float, saving: float) -> float:
 
 class Review:
     def __init__(
-        self, scene: Scene, space: Space, blockers: Blockers, advice: Advice, payoff: Payoff
+        self,
+        scene: Scene,
+        space: Space,
+        blockers: Blockers,
+        availability: Availability,
+        advice: Advice,
+        payoff: Payoff,
     ) -> None:
         self.scene = scene
         self.space = space
         self.blockers = blockers
+        self.availability = availability
         self.advice = advice
         self.payoff = payoff
         self.rates = advice.rates
@@ -81,6 +89,7 @@ class Review:
     def release(self, site: Site, code: str, reason: str, moves: Sequence[Move] = ()) -> None:
         self.verdicts[site.name] = (marks.RELEASED, code, reason)
         pool = pool_of(site).name
+        self.availability.spend(site.host)
         if site.group and site.host.node.provider_id not in site.group.leaving:
             self._going[pool] += 1
             if site.host.node.ready and site.host.demand.pods:
@@ -108,8 +117,8 @@ class Review:
                 )
         return None
 
-    def queue(self, site: Site) -> Blocker | None:
-        """Why the node's pods have to wait their turn to be moved."""
+    def queue(self, site: Site, disruptive: bool = False) -> Blocker | None:
+        """Why the node's pods have to wait their turn. `disruptive` says that stock would move them."""
         if not site.host.demand.pods:
             return self.blockers.passing(site.host)
         pool = pool_of(site)
@@ -120,7 +129,11 @@ class Review:
             return Blocker(
                 "disruption-budget", f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
             )
-        return self.blockers.passing(site.host)
+        host, availability = site.host, self.availability
+        risk = availability.lasting(host) or availability.passing(host)
+        return self.blockers.passing(host) or (
+            risk and (availability.recovering(host) if disruptive else risk)
+        )
 
     def _totals_after(
         self, sites: Sequence[Site], moves: Sequence[Move], new: Sequence[Bin]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from fleet import fit, quantity
+from fleet.constraints import TYPE_LABEL
 from fleet.groups import Machine
 from fleet.plan import Notice, Room
 from fleet.resources import NOTHING, Resources, total
@@ -11,7 +12,6 @@ from fleet.scene import Scene, Site
 
 TOLERANCE = 0.02
 """A template that is further than this from a real node is reported."""
-_TYPE_LABEL = "node.kubernetes.io/instance-type"
 _SHOWN: tuple[tuple[str, Callable[[int], str]], ...] = (
     ("cpu", quantity.show_cpu),
     ("memory", quantity.show_bytes),
@@ -74,7 +74,9 @@ def mismatch(template: Resources, real: Resources) -> str:
 def _is_typical(site: Site, machine: Machine) -> bool:
     """Not of an earlier instance template, and not still waiting for its GPU driver."""
     node = site.host.node
-    same_type = node.labels.get(_TYPE_LABEL, machine.type) == machine.type
+    if site.group and node.provider_id in site.group.machines:
+        return False
+    same_type = node.labels.get(TYPE_LABEL, machine.type) == machine.type
     return (
         node.allocatable.cpu > 0 and same_type and bool(node.allocatable.gpu or not machine.allocatable.gpu)
     )

@@ -5,6 +5,8 @@ One more pod therefore changes costs on one node at most. Pods on fixed nodes ke
 
 A workload that asks to be spread over zones is dropped a layer at a time instead: its pods are numbered
 within each zone, the highest numbers go first, and the node only orders pods within a layer.
+
+A rollout is the other way round. Its old pods leave the fixed nodes first, so that new ones take their room.
 """
 
 import math
@@ -12,7 +14,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from fleet.cluster import Owner, Pod, Shape
+from fleet.cluster import Owner, Pod, Shape, WorkloadId
 from fleet.constraints import ZONE_LABEL
 from fleet.floor import Rates
 from fleet.resources import Resources
@@ -25,6 +27,7 @@ _STEPS, _STEPS_A_DOUBLING = 4096, 200
 _TIE_BREAKS = _STEPS**2
 """Grades times tie-breaks stay within the 32 bits that a cost may have."""
 _LAYER = 2 * _GRADES
+_FIRST = -(_GRADES + 1) * _TIE_BREAKS
 
 Change = tuple[Pod, int | None]
 
@@ -40,6 +43,7 @@ def steadied(last: Rates, rates: Rates, demand: Resources) -> Rates:
 def deletion_costs(scene: Scene, rates: Rates, pinned: Collection[str]) -> tuple[Change, ...]:
     """The costs that have to change. Nodes in `pinned` cannot go, so thinning them gains nothing."""
     enabled = scene.config.features.scale_in_order
+    rolling = _overflowing(scene) if enabled else set()
     changes: list[Change] = []
     layered: dict[tuple[str, Owner | None], dict[str, list[tuple[Pod, int]]]] = {}
     for site in scene.sites.values():
@@ -49,7 +53,10 @@ def deletion_costs(scene: Scene, rates: Rates, pinned: Collection[str]) -> tuple
             shape = pod.shape
             if pod.foreign_cost or shape.owner is None or shape.owner.kind != "ReplicaSet":
                 continue
-            if enabled and (shape.spreads or shape.pod_terms) and _spreads_over_zones(shape):
+            if rolling and not site.elastic and shape.workload in rolling:
+                if pod.cost != _FIRST:
+                    changes.append((pod, _FIRST))
+            elif enabled and (shape.spreads or shape.pod_terms) and _spreads_over_zones(shape):
                 zones = layered.setdefault((shape.namespace, shape.owner), {})
                 zones.setdefault(site.host.node.labels.get(ZONE_LABEL, ""), []).append((pod, grade))
             elif pod.cost != cost:
@@ -57,7 +64,17 @@ def deletion_costs(scene: Scene, rates: Rates, pinned: Collection[str]) -> tuple
     for zones in layered.values():
         for pods in zones.values():
             changes += _layers(pods)
-    return tuple(sorted(changes, key=lambda change: (change[0].cost is not None, change[1] or 0)))
+    return tuple(
+        sorted(
+            changes, key=lambda change: (change[0].cost is not None and change[1] != _FIRST, change[1] or 0)
+        )
+    )
+
+
+def _overflowing(scene: Scene) -> set[WorkloadId]:
+    """The rollouts that have pods on elastic nodes."""
+    hosts = [site.host for site in scene.elastic] if scene.rollouts else []
+    return {workload for host in hosts for workload in host.replicas if workload in scene.rollouts}
 
 
 def _grade(site: Site, rates: Rates) -> int:

@@ -12,7 +12,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from fleet import fit, marks
+from fleet import compatibility, fit, marks, volumes
 from fleet.cluster import Pod, Shape
 from fleet.constraints import HOST_LABEL, ZONE_LABEL, Taint, tolerates
 from fleet.groups import Group
@@ -47,7 +47,9 @@ class Bin:
     site: Site | None = None
     pool: str = ""
     group: str = ""
-    arrivals: tuple[Shape, ...] = ()
+    arrivals: tuple[Pod, ...] = ()
+    disks: int | None = None
+    """How many disks a node that is yet to be bought will attach."""
 
 
 class Move(NamedTuple):
@@ -59,6 +61,8 @@ class Trial(NamedTuple):
     moves: list[Move]
     stuck: list[Pod]
     """Pods that found no place. With any, the move is off."""
+    fault: str = ""
+    """Set if the first of them has a place, but might not work there."""
 
 
 class Space:
@@ -80,8 +84,11 @@ class Space:
         self._changes: list[Change] = []
         self._gone: list[Labels] = []
         self._closed: set[str] = set()
-        self.receiving: set[str] = set()
-        """Nodes whose room is spoken for."""
+        self._storage = scene.cluster.storage
+        self.receiving: dict[str, Pod] = {}
+        """Nodes whose room is spoken for, each with a pod that needs it."""
+        self.chosen: dict[str, Pod] = {}
+        """Those of them that the scheduler has already chosen for a pod."""
         self.effort = EFFORT
 
     @cached_property
@@ -103,7 +110,8 @@ class Space:
         if node.annotations.get(marks.STATE) == marks.RELEASED:
             keys.add(marks.CANDIDATE_TAINT)
         soft = len(keys) + len(self._steering.get(name, ()))
-        hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule"])
+        # A closed node opens again as soon as its room is needed.
+        hard = tuple([t for t in node.taints if t.effect != "PreferNoSchedule" and t != marks.CLOSED])
         spare, pool = self._heat.spare.get(name), site.pool.name if site.pool else ""
         size, free = node.allocatable, site.host.free
         group = site.group.id if site.group else ""
@@ -146,7 +154,24 @@ class Space:
         spare = self._heat.spare_when_new(self._scene.pools[group.pool], group.machine)
         taints, extended = group.machine.taints, group.machine.extended
         size, free = room.allocatable, room.usable
-        return Bin(name, labels, taints, size, free, shunned, extended, spare, None, group.pool, group.id)
+        new = Bin(name, labels, taints, size, free, shunned, extended, spare, None, group.pool, group.id)
+        new.disks = volumes.disk_limit(group.machine.type, group.machine.capacity.cpu // 1000)
+        return new
+
+    def groups_for(self, site: Site, new: Sequence[Bin]) -> set[str]:
+        """The groups of those new nodes that some pod of a node is allowed on and would work on."""
+        origin = site.host.node.labels
+        pods = {pod.shape: pod for pod in site.host.evictees}
+        disks = {shape: compatibility.disk_types(pod, self._storage) for shape, pod in pods.items()}
+        return {
+            each.group
+            for each in new
+            if any(
+                fit.suits(shape, each.labels, each.taints)
+                and not compatibility.fault(shape, disks[shape], origin, each.labels, each.taints)
+                for shape in pods
+            )
+        }
 
     def close(self, name: str) -> None:
         """Plan nothing more onto a node."""
@@ -167,20 +192,33 @@ class Space:
         orders = [pods, *_in_turn(lots)] if pods[0].shape.requests != pods[-1].shape.requests else []
         if wary := {pod.shape: pod for pod in pods[::-1] if pod.shape in self.margins}:
             orders.append(pods[::-1] + [pod for pod in wary.values() for _ in range(self.margins[pod.shape])])
-        others = (self._run(order, sites, new, thorough=False).stuck for order in orders)
-        return Trial(first.moves, next(filter(None, others), []))
+        others = (self._run(order, sites, new, thorough=False) for order in orders)
+        return next((each._replace(moves=first.moves) for each in others if each.stuck), first)
 
-    def claim(self, pods: Sequence[Pod]) -> None:
+    def lax_trial(self, site: Site) -> Trial:
+        """Try emptying a node as the autoscaler would: in one order, and heeding no preferences."""
+        pods = sorted(site.host.evictees, key=_SIZE, reverse=True)
+        if any(pod.shape in self.margins for pod in pods):
+            return Trial([], pods)
+        return self._run(pods, [site], (), thorough=False, lax=True)
+
+    def claim(self, pods: Sequence[Pod]) -> list[Move]:
         """Set room aside for pods that are about to need it, as far as there is any."""
-        if pods:
-            self.commit((), self._run(pods, (), (), thorough=True).moves)
+        moves = self._run(pods, (), (), thorough=True, lax=True, moving=False).moves if pods else []
+        self.commit((), moves)
+        return moves
+
+    def reserve(self, pod: Pod, node: str) -> None:
+        """Set room aside for a pod on the node that the scheduler has chosen for it."""
+        self.chosen[node] = pod
+        self.commit((), [Move(pod, each) for each in self.bins if each.name == node])
 
     def commit(self, sites: Sequence[Site], moves: Iterable[Move]) -> None:
         self._leave(sites)
         self._closed.update(site.name for site in sites)
         for move in moves:
             self._arrive(move.pod, move.to)
-            self.receiving.add(move.to.name)
+            self.receiving[move.to.name] = move.pod
 
     def _leave(self, sites: Sequence[Site]) -> None:
         for site in sites if self._neighbours.matter else ():
@@ -189,12 +227,20 @@ class Space:
 
     def _arrive(self, pod: Pod, to: Bin) -> None:
         to.free = to.free.minus(pod.shape.requests)
-        to.arrivals += (pod.shape,)
+        to.arrivals += (pod,)
         if to.spare is not None:
             to.spare = to.spare.minus(self._heat.use(pod))
         self._changes.append((pod.shape, to.labels, 1))
 
-    def _run(self, pods: Sequence[Pod], sites: Sequence[Site], new: Sequence[Bin], thorough: bool) -> Trial:
+    def _run(
+        self,
+        pods: Sequence[Pod],
+        sites: Sequence[Site],
+        new: Sequence[Bin],
+        thorough: bool,
+        lax: bool = False,
+        moving: bool = True,
+    ) -> Trial:
         changes, gone = len(self._changes), len(self._gone)
         self._leave(sites)
         out = self._closed.union(site.name for site in sites)
@@ -202,11 +248,14 @@ class Space:
         self.effort -= len(bins) // 4
         trial, before, hopeless = Trial([], []), [], set()
         for pod in pods:
-            to = None if pod.shape in hopeless or self.effort < 0 else self._pick(pod, bins)
+            to, fault = (None, "") if pod.shape in hopeless or self.effort < 0 else self._pick(pod, bins, lax)
+            if fault and moving:
+                to, trial = None, trial if trial.stuck else trial._replace(fault=fault)
             # The scheduler does not know real load, so it would make this node hot rather than try another.
             if to is None or (to.spare is not None and not to.spare.holds(self._heat.use(pod))):
                 trial.stuck.append(pod)
-                hopeless.add(pod.shape)
+                if not pod.claims:
+                    hopeless.add(pod.shape)
                 if not thorough:
                     break
                 continue
@@ -218,17 +267,23 @@ class Space:
         del self._changes[changes:], self._gone[gone:]
         return trial
 
-    def _pick(self, pod: Pod, bins: list[Bin]) -> Bin | None:
+    def _pick(self, pod: Pod, bins: list[Bin], lax: bool) -> tuple[Bin | None, str]:
+        """Where the pod would land, and what is wrong with any node that the scheduler likes as much."""
         shape = pod.shape
         host = self._scene.cluster.hosts.get(pod.node)
         origin = host.node.labels if host else {}
-        tests = self._neighbours.matter and self._neighbours.tests(shape, origin, self._changes, self._gone)
+        tests = self._neighbours.matter and self._neighbours.tests(
+            shape, origin, self._changes, self._gone, lax
+        )
         if tests:
             self.effort -= len(tests) * len(self._changes)
         cpu, memory = shape.requests[:2]
         picky = bool(tests or shape.picky)
         heeds = not (shape.tolerations and tolerates(shape.tolerations, marks.ELASTIC))
         best, best_rank, found = None, (0, 0.0), 0
+        disks = compatibility.disk_types(pod, self._storage) if shape.claims else set()
+        wary = bool(origin and (disks or self._scene.mixes_platforms))
+        faults: dict[int, str] = {}
         for seen, each in enumerate(bins):
             free = each.free
             if free[0] < cpu or free[1] < memory or not free.holds(shape.requests):
@@ -238,14 +293,41 @@ class Space:
                 break
             if picky or each.taints:
                 self.effort -= _DEAR
-                if not (_admits(each, shape, origin) and all(test(each.labels) for test in tests or ())):
+                if not (
+                    _admits(each, shape, {} if lax else origin)
+                    and all(test(each.labels) for test in tests or ())
+                ):
+                    continue
+                if shape.claims and not self._mounts(each, pod, origin):
                     continue
             found += 1
             rank = (-each.shunned * heeds, _emptiness(each, (free[0] - cpu, free[1] - memory)))
+            if wary and (fault := compatibility.fault(shape, disks, origin, each.labels, each.taints)):
+                faults[rank[0]] = f"{each.name if each.site else f'a node of {each.group}'} {fault}"
             if best is None or rank > best_rank:
                 best, best_rank = each, rank
         self.effort -= len(bins) + _DEAR * found
-        return best
+        return best, faults.get(best_rank[0], "")
+
+    def _mounts(self, each: Bin, pod: Pod, origin: Labels) -> bool:
+        """Whether the pod's volumes reach a node, and it can attach that many more."""
+        found = [self._storage.volume(key) for key in pod.claims]
+        unknown = None in found or pod.shape.inline_disks or pod.shape.device_claims or not found
+        if unknown and origin and origin.get(ZONE_LABEL) != each.labels.get(ZONE_LABEL):
+            return False
+        ours = [volume for volume in found if volume]
+        for terms in (volume.node_terms for volume in ours if volume.node_terms):
+            if not any(fit.selects(term, each.labels, each.name) for term in terms):
+                return False
+        stated = self._storage.limits.get(each.name)
+        limits = stated.limits if stated else {volumes.DISK_DRIVER: each.disks}
+        keys = {key for other in (*_residents(each), pod) for key in other.claims}
+        attached = Counter(volume.driver for key in keys if (volume := self._storage.volume(key)))
+        return all((most := limits.get(v.driver)) is None or attached[v.driver] <= most for v in ours)
+
+
+def _residents(each: Bin) -> tuple[Pod, ...]:
+    return (each.site.host.pods if each.site else ()) + each.arrivals
 
 
 def _in_turn(lots: list[list[Pod]]) -> Iterator[list[Pod]]:
@@ -265,13 +347,13 @@ def _emptiness(each: Bin, free: Sequence[int]) -> float:
 def _admits(each: Bin, shape: Shape, origin: Mapping[str, str]) -> bool:
     if not fit.suits(shape, each.labels, each.taints, each.name):
         return False
-    if shape.claims and origin and origin.get(ZONE_LABEL) != each.labels.get(ZONE_LABEL):
-        return False
-    if any(fit.selects(t, origin) and not fit.selects(t, each.labels) for t in shape.preferred_node_terms):
+    if origin and any(
+        fit.selects(t, origin) and not fit.selects(t, each.labels) for t in shape.preferred_node_terms
+    ):
         return False
     if not (shape.host_ports or shape.extended):
         return True
-    residents = [*(pod.shape for pod in (each.site.host.pods if each.site else ())), *each.arrivals]
+    residents = [pod.shape for pod in _residents(each)]
     left = Counter(dict(each.extended))
     for other in (*residents, shape):
         left.subtract(dict(other.extended))

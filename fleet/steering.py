@@ -42,7 +42,10 @@ def taints(
     sites = (s for s in scene.sites.values() if s.name not in ignored)
     usable = [s for s in sites if (s.host.usable and not s.leaving) or s.name in draining]
     worth = {kind: kind.weight * rates.value(kind.requests) for kind in mix}
-    overflow = _overflow([site.host for site in usable if site.pool and not site.elastic], worth)
+    fixed = [site.host for site in usable if site.pool and not site.elastic]
+    # A rollout frees room on them, and makes the pods that should take it, faster than we could taint.
+    rolling = scene.rollouts and any(not scene.rollouts.isdisjoint(host.replicas) for host in fixed)
+    overflow = {} if rolling else _overflow(fixed, worth)
     ranked = sorted((-_fullness(s.host), s.name, s.host.free) for s in usable if s.elastic and overflow)
     homes = []
     for kind, weight in overflow.items():

@@ -130,6 +130,8 @@ def _promising(review: Review, sets: list[tuple[Site, ...]], groups: Sequence[st
         site.name: total([pod.shape.requests for pod in space.trial([site], thorough=True).stuck])
         for site in sites
     }
+    new = bins_for(review, groups)
+    usable = {site.name: space.groups_for(site, new) for site in sites}
     # A swap is never hurried: the faster demand changes, the less time it has to pay.
     upsets = {site.name: upset(site, pool_of(site).pace) + review.lost_work(site) for site in sites}
     for old in sets:
@@ -138,11 +140,16 @@ def _promising(review: Review, sets: list[tuple[Site, ...]], groups: Sequence[st
         moving, lost = sum([upsets[site.name] for site in old]), payoff.freed(old, ())
         everything, elsewhere = total([site.host.needs for site in old]), space.room_beside(old)
         least = Resources(*map(max, total([homeless[s.name] for s in old]), everything.minus(elsewhere)))
+        wanted = set[str]().union(*(usable[site.name] for site in old))
         tight, roomy = list[Proposal](), list[Proposal]()
         for purchase in purchases:
             if (saving := price - purchase.price) < LEAST_SAVING * price:
                 break
-            if purchase.room.holds(least) and purchase.priority >= priority:
+            if (
+                purchase.room.holds(least)
+                and purchase.priority >= priority
+                and wanted.issuperset(purchase.groups)
+            ):
                 load, rivals = (everything, roomy) if purchase.room.holds(everything) else (least, tight)
                 left = payoff.worth(purchase.groups[0], purchase.room.minus(load))
                 cost = moving + purchase.price * OVERLAP

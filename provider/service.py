@@ -31,6 +31,7 @@ SYNTHETIC = "k8s.io/cluster-autoscaler/fake-node-reason"
 _IMAGINED = "template-node-for-"
 _OUT_OF_RESOURCES, _OTHER = 1, 99
 _EMPTY = b""
+_OUT_OF_REACH = 1_000_000
 
 Observer = Callable[[str, float, str], None]
 """Told of each RPC: its name, its seconds, and the name of its status code."""
@@ -225,12 +226,15 @@ class Service:
         return view
 
     def _membership(self, view: View, group_id: str, keep: bool) -> bytes:
-        """The autoscaler takes its scale-down minimum from this reply, so min = target keeps one node."""
+        """The autoscaler takes its scale-down minimum from this reply, so a high one keeps this node alone.
+
+        It is far above the target, which may rise before the autoscaler compares the two.
+        """
         reply = self._replies.get((group_id, keep))
         if reply is None:
             report = view.reports[group_id]
             if keep:
-                report = report._replace(min=max(report.min, report.size))
+                report = report._replace(min=report.size + _OUT_OF_REACH)
             reply = pb.NodeGroupForNodeResponse(nodeGroup=_node_group(group_id, report)).SerializeToString()
             self._replies[group_id, keep] = reply
         return reply

@@ -12,6 +12,7 @@ from fleet.resources import Resources
 from fleet.scene import Scene
 
 ZONE = "us-central1-a"
+AUTOSCALER = {"autoscaler": {"version": "1.32", "flags": []}}
 _serial = itertools.count()
 
 
@@ -72,7 +73,9 @@ class World:
 
     @property
     def config(self):
-        return Config.model_validate({"project": "p", "pools": list(self.pools.values())} | self.settings)
+        return Config.model_validate(
+            {"project": "p", "pools": list(self.pools.values())} | AUTOSCALER | self.settings
+        )
 
     def group_list(self):
         groups = []

@@ -22,6 +22,12 @@ def _stays_on_loopback():
 
 
 @pytest.fixture
+def replicated(monkeypatch):
+    """Plan as if every workload had Ready replicas to spare, beyond the few that the test builds."""
+    monkeypatch.setattr("fleet.availability._allowance", lambda size: size)
+
+
+@pytest.fixture
 def cloud():
     return Cloud()
 

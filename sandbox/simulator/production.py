@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from msgspec.structs import replace as amend
 
 from fleet import bounds, ca_flags, marks
+from fleet.autoscaler import Command
 from fleet.choice import Offer, choose
 from fleet.cluster import Cluster, Host, Node, Pod, Shape, Workload
 from fleet.config import Config
@@ -21,6 +22,8 @@ from sandbox.simulator.world import Family, SimNode, SimPod, World
 
 DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
+
+_AUTOSCALERS = frozenset({Command(ca_flags.RELEASES[-1], ())})
 
 Observer = Callable[[Scene, Plan], None]
 
@@ -131,6 +134,9 @@ class Installation:
             if (wanted := plan.nodes[node.name].marks) != node.marks:
                 if wanted.state != node.marks.state:
                     self.rouse()
+                if node.closed and marks.CLOSED not in wanted.taints:
+                    self.world.opened.append(node)
+                    self.world.changed = True
                 node.mark(wanted)
                 self.notice()
 
@@ -171,6 +177,7 @@ class View:
             {name: node.view or self.host(node) for name, node in self._nodes.items()},
             tuple([pod.view or _pod(pod) for pod in world.pending]),
             deployments=self._workloads(),
+            autoscalers=_AUTOSCALERS,
         )
 
     def host(self, node: SimNode) -> Host:
@@ -226,8 +233,6 @@ def _node(node: SimNode) -> Node:
     annotations = dict(node.marks.annotations)
     if state:
         annotations[marks.STATE] = state
-    if node.held:
-        annotations[marks.SCALE_DOWN_DISABLED] = "true"
     return Node(
         node.name,
         machine.allocatable,

@@ -76,7 +76,7 @@ class SimNode:
         self.candidate = False
         """Carries the autoscaler's soft deletion-candidate taint."""
         self.marks = NodeMarks()
-        self.held = False
+        self.held = self.closed = False
         self.soft_taints = 0
         self.view: Host | None = None
 
@@ -87,6 +87,7 @@ class SimNode:
             and family.gpu <= self.gpu
             and self.slots > 0
             and self.group_id in family.groups
+            and not self.closed
         )
 
     def take(self, family: Family, count: int = 1) -> None:
@@ -98,6 +99,7 @@ class SimNode:
     def mark(self, wanted: NodeMarks) -> None:
         self.marks = wanted
         self.held = wanted.state == marks.HELD
+        self.closed = marks.CLOSED in wanted.taints
         self.soft_taints = sum(taint.effect == "PreferNoSchedule" for taint in wanted.taints)
         self.view = None
 

@@ -26,7 +26,7 @@ def test_each_class_has_a_valid_example(name):
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_the_manual_gives_each_class_its_true_defaults(name):
-    idle, cooldown, budget, thrift = CLASSES[name]
+    idle, cooldown, budget, thrift, _ = CLASSES[name]
     cells = [
         f"`{name}`" if name else "none",
         show_seconds(idle),

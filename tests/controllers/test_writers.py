@@ -49,7 +49,9 @@ def send(kube, tally):
 _MARKS = st.builds(
     NodeMarks,
     st.sampled_from(["", marks.HELD, marks.RELEASED]),
-    st.lists(st.sampled_from([marks.ELASTIC, marks.BUSY, marks.HOT]), unique=True).map(tuple),
+    st.lists(st.sampled_from([marks.ELASTIC, marks.HOT, marks.CLOSED, marks.STARTING]), unique=True).map(
+        tuple
+    ),
     st.sampled_from([(), PUBLISHED, ((marks.REPLACES, "{}"),)]),
 )
 _THEIRS = st.dictionaries(
@@ -71,7 +73,7 @@ def test_marks_take_one_write_and_leave_no_trace(kube, admin, theirs, their_tain
         assert theirs.items() <= marked.annotations.items()
         if marks.SCALE_DOWN_DISABLED not in theirs:
             assert marked.annotations.get(marks.STATE, "") == wanted.state
-            assert (marks.SCALE_DOWN_DISABLED in marked.annotations) == (wanted.state == marks.HELD)
+            assert marks.SCALE_DOWN_DISABLED not in marked.annotations
     assert (annotations(admin, "nodes/a"), taints(admin, "a")) == (theirs, their_taints)
 
 
@@ -97,10 +99,18 @@ def test_a_write_whose_taint_has_moved_meanwhile_is_a_conflict_too(admin, send, 
     assert tally == {("mark", "conflict"): 1}
 
 
-def test_a_person_takes_over_a_hold_by_removing_our_state(admin, send):
+def test_a_hold_in_the_first_format_is_still_ours_and_is_rewritten(admin, send):
+    add_node(admin, "a", {marks.STATE: marks.HELD, marks.SCALE_DOWN_DISABLED: "true"})
+    assert not marks.is_held_by_user(node(admin).annotations)
+    send([mark(node(admin), HELD)])
+    assert annotations(admin, "nodes/a") == {marks.STATE: marks.HELD, marks.FORMAT: "2"}
+
+
+@pytest.mark.parametrize("also", [{}, {marks.STATE: None}], ids=["alone", "and our state removed"])
+def test_a_persons_annotation_on_a_held_node_is_theirs(admin, send, also):
     add_node(admin, "a")
     send([mark(node(admin), HELD)])
-    annotate(admin, "nodes/a", {marks.STATE: None})
+    annotate(admin, "nodes/a", {marks.SCALE_DOWN_DISABLED: "true"} | also)
     for wanted in (HELD, NodeMarks(marks.RELEASED), NodeMarks()):
         send([mark(node(admin), wanted)])
     assert annotations(admin, "nodes/a") == {marks.SCALE_DOWN_DISABLED: "true"}

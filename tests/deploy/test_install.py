@@ -155,7 +155,7 @@ def test_a_release_scales_reloads_and_uninstalls_in_order(world, split):
     world.until(
         lambda: world.size("burst") == 1 == len(world.nodes("burst")), what="a node to be handed back"
     )
-    assert {marks.STATE, marks.SCALE_DOWN_DISABLED, marks.DELETION_COST} <= traces(world)
+    assert {marks.STATE, marks.DELETION_COST} <= traces(world)
     ordered = len(world.cloud.writes)
 
     uninstall(world, pods)
@@ -180,7 +180,7 @@ def uninstall(world, pods):
     world.adopt(stop.start())
     world.until(lambda: all(pod.terminating() for pod in pods), what="the pods to be told to stop")
     for pod in reversed(pods):
-        world.stays(lambda: marks.SCALE_DOWN_DISABLED in traces(world), 3, "waiting, with the holds in place")
+        world.stays(lambda: marks.STATE in traces(world), 3, "waiting, with the holds in place")
         pod.stop()
     assert stop.wait() == 0, stop.log
     world.callback(cleanup.kill)

@@ -3,6 +3,7 @@
 import contextlib
 
 from fleet import marks
+from tests.harness import S
 
 
 @contextlib.contextmanager
@@ -15,6 +16,14 @@ def only_on(world, *names):
     for name in others:
         world.kube.patch(f"nodes/{name}", {"spec": {"unschedulable": False}})
     world.until(lambda: not any(taints(world, name) for name in others), what="the cordons to lift")
+
+
+def add_a_fixed_replica(world, app):
+    """A second replica, on a new fixed node, so that the first can move with no outage."""
+    world.fixed("base", 1, S)
+    with only_on(world, *world.nodes("base")):
+        world.scale(app, 2)
+        world.until(lambda: world.ready(app) == 2)
 
 
 def pods_on(world, nodes, app=None):

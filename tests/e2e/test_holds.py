@@ -13,7 +13,7 @@ SMALL = {"cpu": "100m", "memory": "100Mi"}
 
 def test_each_blocker_keeps_its_node_and_spares_the_budget(world):
     world.fixed("base", 1, S)
-    world.elastic("burst", size=9, disruption_budget=1)
+    world.elastic("burst", size=9, disruption_budget=1, disruptive_idle_time="5s")
     never = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
     apart = {"labelSelector": {"matchLabels": {"app": "apart"}}, "topologyKey": "kubernetes.io/hostname"}
     stories = {
@@ -67,7 +67,6 @@ def test_a_dead_node_is_not_held(world):
 
     world.kubelet.set_ready(dead, False)
     world.until(lambda: states(world, "burst")[dead] == marks.RELEASED)
-    assert marks.SCALE_DOWN_DISABLED not in annotations(world, dead)
 
     # Earlier autoscalers take any node under 15 minutes old that is not Ready to be still starting.
     if release_of(world.autoscaler_binary) >= "1.36":

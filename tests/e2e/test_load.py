@@ -140,7 +140,7 @@ def test_c20_a_hot_node_gets_exactly_one_neighbour_which_stays(world, monitoring
     world.stays(lambda: hot(world) == {first} and world.nodes().keys() == {first, second}, 3 * WINDOW)
     assert world.created() == [second]
     assert world.evictions() == world.deleted() == []
-    assert world.nodes()[first]["metadata"]["annotations"][marks.SCALE_DOWN_DISABLED] == "true"
+    assert world.nodes()[first]["metadata"]["annotations"][marks.STATE] == marks.HELD
 
 
 @pytest.mark.parametrize("means", ["off", "taints", "soft taints", "extender", "soft extender"])

@@ -3,7 +3,7 @@
 import pytest
 
 from fleet import marks
-from tests.e2e.scenes import pods_on, states
+from tests.e2e.scenes import add_a_fixed_replica, pods_on, states
 from tests.harness import L, M, S
 
 
@@ -21,6 +21,7 @@ def test_c22_a_nearly_empty_large_node_gives_way_to_a_small_one(world):
     world.deploy("web", 1, cpu="2")
     world.until(lambda: world.running("web") == 1)
     original = pods_on(world, world.nodes())
+    add_a_fixed_replica(world, "web")
     world.kubelet.not_ready_for = 10
 
     world.start()
@@ -30,18 +31,20 @@ def test_c22_a_nearly_empty_large_node_gives_way_to_a_small_one(world):
     assert world.evictions() == original
     (ready,) = times(world, "kubelet", "patch", "nodes/status")
     assert ready < times(world, "autoscaler", "create", "pods/eviction")[0]
-    assert world.created() == list(world.nodes())
+    assert world.created() == list(world.nodes("small"))
 
 
-def test_c22_a_full_node_is_not_swapped_to_save_two_percent(world):
+def test_c22_a_node_is_not_swapped_to_save_two_percent(world):
     world.elastic("medium", M, size=1)
-    world.elastic("other", M.but(price=M.price * 0.98))
-    world.deploy("web", 30, cpu="260m", memory="100Mi")
-    world.until(lambda: world.running("web") == 30)
+    world.elastic("other", S.but(price=M.price * 0.98))
+    world.deploy("web", 1, cpu="3800m", memory="100Mi")
+    world.until(lambda: world.running("web") == 1)
+    add_a_fixed_replica(world, "web")
 
     world.start()
     world.loops(30)
 
+    assert "needed" in world.replica.command("explain", *world.nodes("medium")).stdout
     assert list(states(world, "medium").values()) == [marks.HELD]
     assert (world.cloud.writes, world.evictions()) == ([], [])
 
@@ -53,7 +56,7 @@ def test_c16_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
     world.cloud.stock_out("us-central1-a", "e2", True)
     world.deploy("web", 2, cpu="3")
     world.disruption_budget("web", maxUnavailable=1)
-    world.until(lambda: world.running("web") == 2)
+    world.until(lambda: world.ready("web") == 2)
     original = pods_on(world, world.nodes())
     backoff = {"initial-node-group-backoff-duration": "10s", "max-node-group-backoff-duration": "10s"}
 
@@ -65,7 +68,7 @@ def test_c16_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
     world.cloud.restock()
 
     def moved():
-        assert world.running("web") >= 1
+        assert world.ready("web") >= 1
         return world.running("web", "spot") == 2 and world.size("standard") == 0
 
     world.until(moved, 900)

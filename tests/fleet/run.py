@@ -1,4 +1,6 @@
-"""A planner with a clock, and a cluster that takes the annotations of its plans."""
+"""A planner with a clock, and a cluster that takes the marks that hold, close and release its nodes."""
+
+from dataclasses import replace
 
 import msgspec
 
@@ -7,6 +9,7 @@ from fleet.cluster import Host
 from fleet.planner import Planner
 
 START = 10_000.0
+_WRITTEN = (marks.CLOSED, marks.STARTING)
 
 
 class Run:
@@ -16,12 +19,17 @@ class Run:
 
     def wait(self, seconds=1):
         self.now += seconds
-        self.plan = self.planner.plan(self.world.scene(self.now))
+        plan = self.planner.plan(self.world.scene(self.now))
+        self.plan = replace(plan, advice=replace(plan.advice, at=self.now))
         for name, host in self.world.hosts.items() if self.writes else ():
-            state, _, others = self.plan.nodes[name].marks
+            state, taints, others = self.plan.nodes[name].marks
             annotations = dict(others) | ({marks.STATE: state} if state else {})
-            if annotations != host.node.annotations:
-                node = msgspec.structs.replace(host.node, annotations=annotations)
+            if host.node.annotations.get(marks.SCALE_DOWN_DISABLED):
+                annotations = host.node.annotations
+            theirs = tuple(taint for taint in host.node.taints if taint not in _WRITTEN)
+            taints = theirs + tuple(taint for taint in taints if taint in _WRITTEN)
+            if (annotations, taints) != (host.node.annotations, host.node.taints):
+                node = msgspec.structs.replace(host.node, annotations=annotations, taints=taints)
                 self.world.hosts[name] = Host(node, host.pods)
         return {name: verdict.code for name, verdict in self.plan.nodes.items()}
 

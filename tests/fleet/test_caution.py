@@ -5,6 +5,8 @@ from fleet.constraints import Taint
 from fleet.planner import Planner
 from tests.builders import L, S, World, pod, shape
 
+pytestmark = pytest.mark.usefixtures("replicated")
+
 WEB = shape(3)
 DRAINING = (Taint(marks.DRAINING_TAINT, "", "NoSchedule"),)
 

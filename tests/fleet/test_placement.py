@@ -14,6 +14,8 @@ from fleet.constraints import ZONE_LABEL, Spread, Taint, selector
 from fleet.planner import Planner
 from tests.builders import L, S, World, machine, pod, shape
 
+pytestmark = pytest.mark.usefixtures("replicated")
+
 WEB = shape("900m")
 SPREAD = shape("100m", spreads=(Spread(selector({"app": "web"}), ZONE_LABEL, 1, required=False),))
 

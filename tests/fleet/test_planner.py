@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +14,8 @@ from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, To
 from fleet.resources import NOTHING, Resources
 from tests.builders import L, S, World, machine, pod, shape
 from tests.fleet.run import START, Run
+
+pytestmark = pytest.mark.usefixtures("replicated")
 
 WEB = selector({"app": "web"})
 KEEPERS = [shape(1, kind="Job"), shape("100m", kind=None), shape(1, safe_to_evict="false")]

@@ -10,6 +10,8 @@ from fleet.resources import Resources
 from tests.builders import TINY, L, M, S, World, machine, pod, shape
 from tests.fleet.run import START, Run
 
+pytestmark = pytest.mark.usefixtures("replicated")
+
 WEB = selector({"app": "web"})
 LATER = 3600
 
@@ -93,13 +95,13 @@ def test_c17_pods_come_home_whatever_the_utilisation():
         ({"node_terms": (selector({"pool": "burst"}),)}, "needed"),
         ({"preferred_node_terms": (selector({"pool": "burst"}),)}, "needed"),
         ({"extended": (("acme/fpga", 1),)}, "needed"),
-        ({"kind": None, "local_storage": True, "safe_to_evict": "true"}, "consolidated"),
+        ({"kind": "Workflow", "local_storage": True, "safe_to_evict": "true"}, "consolidated"),
         ({"kind": "DaemonSet", "safe_to_evict": "false"}, "empty"),
         ({"kind": None, "priority": -11}, "empty"),
     ],
 )
 def test_what_keeps_a_node(fields, code):
-    assert verdicts(home_and_away(shape(1, **fields)))["away"].code == code
+    assert verdicts(home_and_away(shape(1, **fields)), 599)["away"].code == code
 
 
 def test_jobs_move_only_when_allowed():
@@ -137,7 +139,23 @@ def test_no_pod_is_moved_beside_a_sibling_that_it_avoids(rule):
     world = home_and_away(web, zone="us-central1-b")
     assert released(verdicts(world)) == {"away"}
     world.node("base", web, name="home")
-    assert not released(verdicts(world))
+    assert not released(verdicts(world, 599))
+
+
+@pytest.mark.parametrize(("cpu", "required", "goes"), [(1, False, True), (3, False, False), (1, True, False)])
+def test_a_preference_keeps_a_node_no_longer_than_stock_would(cpu, required, goes):
+    web = shape(cpu, pod_terms=(PodTerm(WEB, ("default",), HOST_LABEL, anti=True, required=required),))
+    world = World().pool("base", L, kind="fixed").pool("burst", S)
+    world.node("base", web)
+    world.node("burst", web)
+    assert bool(released(verdicts(world, 600))) == goes
+
+
+def test_patience_keeps_a_node_no_longer_than_stock_would_unless_thrift_is_stated():
+    world = home_and_away(*[shape("10m", "1Mi")] * 100)
+    assert (released(verdicts(world, 599)), released(verdicts(world, 600))) == (set(), {"away"})
+    world.pools["burst"]["thrift"] = 1
+    assert not released(verdicts(world, 600))
 
 
 def test_another_pods_anti_affinity_and_a_hard_taint_count_too():
@@ -231,7 +249,7 @@ def test_a_pod_that_tolerates_our_taint_is_not_expected_to_heed_it():
         return away in released(verdicts(world))
 
     assert goes()
-    assert not goes(tolerations=(Toleration(operator="Exists"),))
+    assert not goes(tolerations=(Toleration(operator="Exists", effect="PreferNoSchedule"),))
 
 
 def test_nodes_waiting_for_a_disruption_budget_do_not_use_up_every_pass(monkeypatch):

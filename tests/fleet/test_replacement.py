@@ -7,6 +7,8 @@ from fleet.planner import Planner
 from tests.builders import L, M, S, World, machine, shape
 from tests.fleet.run import Run
 
+pytestmark = pytest.mark.usefixtures("replicated")
+
 SPOT = machine(4, 16, 0.042, spot=True)
 
 
@@ -197,3 +199,28 @@ def test_nodes_that_cannot_be_swapped_do_not_hide_those_that_can():
         world.node("l", shape(15))
     world.node("demand", shape(3))
     assert Run(world).until_ordered() == {"spot": 1}
+
+
+@pytest.mark.parametrize("unread", [["l"], ["s"], ["l", "s"]])
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_swap_outlasts_a_restart_whose_first_passes_have_not_read_the_migs(unread, listed):
+    run = lone_pod_on_a_large_node()
+    run.until_ordered()
+    run.world.node("s", name="new", created=run.now)
+    run.planner, groups = Planner(), {pool: dict(fields) for pool, fields in run.world.groups.items()}
+    for pool in unread:
+        run.world.groups[pool] |= {"problem": "it has not been read yet"}
+        run.world.groups[pool] |= {} if listed else {"members": frozenset(), "target": 0, "machine": None}
+    for seconds in (1, 100):
+        assert "empty" not in run.wait(seconds).values()
+        assert not run.plan.advice.floors
+    run.world.groups = groups
+    assert run.wait() == {"old": "replaced", "new": "successor"}
+
+
+def test_a_vm_is_priced_as_what_it_is_and_not_by_its_groups_new_template():
+    world = World().pool("rolled", S).pool("m", M)
+    name = world.node("rolled", shape(3))
+    world.groups["rolled"] |= {"machine": L, "machines": {world.hosts[name].node.provider_id: S}}
+    assert world.scene(0).sites[name].price == S.price
+    assert Run(world).until_ordered() == {}

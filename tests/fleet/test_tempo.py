@@ -11,6 +11,8 @@ from fleet.tempo import EVERY, Tempo
 from tests.builders import L, S, World, machine, shape
 from tests.fleet.run import Run
 
+pytestmark = pytest.mark.usefixtures("replicated")
+
 WEB = shape(1, "3500Mi")
 
 

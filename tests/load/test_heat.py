@@ -163,7 +163,7 @@ def test_a_node_with_no_capacity_does_not_stop_the_rest():
 
 
 @pytest.mark.parametrize(("home", "released"), [(0.2, True), (0.5, False), (0.9, False)])
-def test_a_pod_is_not_brought_home_to_a_node_that_it_would_make_hot(home, released):
+def test_a_pod_is_not_brought_home_to_a_node_that_it_would_make_hot(home, released, replicated):
     room, planner = Room(), Planner()
     room.add("base", home)
     away = room.add("burst", 0.3, shape("100m"))

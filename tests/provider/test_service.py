@@ -207,16 +207,18 @@ async def test_with_no_cluster_view_fixed_pools_are_counted_from_the_autoscalers
 
 async def test_with_a_cluster_only_a_released_node_may_go(build, cloud):
     async with connected(build(watching=True)) as ca:
+        # Its minimum stays out of reach even if the group grows before the autoscaler compares the two.
+        kept = (A, 1_000_001, 5)
         node = {"providerID": cloud.mig(A).running[0].provider_id}
         released = node | {"annotations": {marks.STATE: marks.RELEASED}}
-        assert await ca.group_of(**released) == (A, 1, 5)
+        assert await ca.group_of(**released) == kept
         ca.provider.advise(Advice(at=time.time()))
-        assert await ca.group_of(**released) == (A, 1, 5), "the mark is an earlier process's"
+        assert await ca.group_of(**released) == kept, "the mark is an earlier process's"
         ca.provider.advise(Advice(at=time.time(), released=frozenset(node.values())))
-        assert (await ca.group_of(**node), await ca.group_of(**released)) == ((A, 1, 5), (A, 0, 5))
+        assert (await ca.group_of(**node), await ca.group_of(**released)) == (kept, (A, 0, 5))
         assert (await ca("NodeGroups")).nodeGroups[0].minSize == 0
         ca.provider.residents = {"n1": ["a pod that has just landed"]}.get
-        assert await ca.group_of(name="n1", **released) == (A, 1, 5)
+        assert await ca.group_of(name="n1", **released) == kept
 
 
 async def test_a_node_that_the_autoscaler_asks_about_is_not_shown_as_failed_or_deleted_unseen(ca, cloud):

@@ -35,8 +35,8 @@ def test_deletion_costs_make_a_scale_in_empty_the_elastic_nodes():
 
 
 def test_a_replacement_is_bought_through_the_groups_minimum():
-    rows = [row(0, 900, 13, "big"), row(0, 12 * HOUR, 2, "web")]
-    run = spillway(simulation(rows, {"s": S, "l": L}))
+    rows = [row(0, 900, 13, "big"), *[row(0, 12 * HOUR, 2, "web")] * 2]
+    run = spillway(simulation(rows, {"s": S, "l": L}, fixed=1))
     large, small = run.leases
     assert (large.pool, small.pool, run.evictions) == ("l", "s", 1)
     assert small.start + 60 < large.end < 3 * HOUR

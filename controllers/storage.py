@@ -1,0 +1,105 @@
+"""Claims, volumes, storage classes and attach limits, from Kubernetes' JSON."""
+
+# msgspec hands `frozen` down to subclasses, which mypy does not know.
+# mypy: disable-error-code="misc"
+
+import msgspec
+
+from controllers import wire
+from controllers.objects import Json
+from controllers.shapes import node_terms
+from controllers.wire import Texts, Wire
+from fleet.constraints import ZONE_LABEL, Requirement
+from fleet.volumes import DISK_DRIVER, REGIONAL, AttachLimits, Claim, StorageClass, Volume
+
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_DISK_PROVISIONERS = (DISK_DRIVER, "kubernetes.io/gce-pd")
+
+
+class _ClaimSpec(Wire):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+
+
+class _Claim(Wire):
+    metadata: wire.Metadata
+    spec: _ClaimSpec = _ClaimSpec()
+
+
+class _Csi(Wire):
+    driver: str = ""
+    volume_handle: str = ""
+
+
+class _Affinity(Wire):
+    required: wire.NodeTerms = wire.NodeTerms()
+
+
+class _VolumeSpec(Wire):
+    csi: _Csi = _Csi()
+    gce_persistent_disk: Wire | None = None
+    storage_class_name: str = ""
+    node_affinity: _Affinity = _Affinity()
+
+
+class _Volume(Wire):
+    metadata: wire.Metadata
+    spec: _VolumeSpec = _VolumeSpec()
+
+
+class _Class(Wire):
+    metadata: wire.Identity
+    provisioner: str = ""
+    parameters: Texts = msgspec.field(default_factory=dict)
+
+
+class _Allocatable(Wire):
+    count: int | None = None
+
+
+class _Driver(Wire):
+    name: str = ""
+    allocatable: _Allocatable = _Allocatable()
+
+
+class _Drivers(Wire):
+    drivers: tuple[_Driver, ...] | None = None
+
+
+class _CsiNode(Wire):
+    metadata: wire.Identity
+    spec: _Drivers = _Drivers()
+
+
+def read_claim(data: Json) -> Claim:
+    claim = msgspec.json.decode(data, type=_Claim)
+    meta, spec = claim.metadata, claim.spec
+    selected = meta.annotations.get(_SELECTED_NODE, "")
+    return Claim(meta.namespace, meta.name, spec.volume_name, spec.storage_class_name or "", selected)
+
+
+def read_volume(data: Json) -> Volume:
+    volume = msgspec.json.decode(data, type=_Volume)
+    meta, spec = volume.metadata, volume.spec
+    driver = DISK_DRIVER if spec.gce_persistent_disk else spec.csi.driver
+    # Older volumes name their zones in a label, which the scheduler honours too.
+    zones = meta.labels.get(ZONE_LABEL) or meta.labels.get("failure-domain.beta.kubernetes.io/zone")
+    zoned = (Requirement(ZONE_LABEL, "In", tuple(zones.split("__"))),) if zones else ()
+    terms = node_terms(spec.node_affinity.required, zoned)
+    return Volume(meta.name, driver, "", spec.storage_class_name, terms)
+
+
+def read_class(data: Json) -> StorageClass:
+    found = msgspec.json.decode(data, type=_Class)
+    parameters = {key.lower(): value.lower() for key, value in found.parameters.items()}
+    disk = parameters.get("type", "pd-standard") if found.provisioner in _DISK_PROVISIONERS else ""
+    if disk.startswith("pd-") and parameters.get("replication-type") == REGIONAL:
+        disk = REGIONAL
+    # A dynamic class picks a type for each volume.
+    return StorageClass(found.metadata.name, "" if disk == "dynamic" else disk)
+
+
+def read_limits(data: Json) -> AttachLimits:
+    node = msgspec.json.decode(data, type=_CsiNode)
+    counts = {each.name: each.allocatable.count for each in node.spec.drivers or ()}
+    return AttachLimits(node.metadata.name, {name: n for name, n in counts.items() if n is not None})
