@@ -9,6 +9,8 @@ includedPermissions:
   # The only write. A dry run does without it.
   - compute.instanceGroupManagers.update
   - compute.instanceTemplates.get
+  # Read only for a VM whose instance template has been deleted.
+  - compute.instances.get
   - compute.machineTypes.get
   # All-region quotas, for `spillway doctor`.
   - compute.projects.get

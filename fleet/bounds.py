@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fleet import marks, schedules
 from fleet.config import Config
-from fleet.groups import Group
+from fleet.groups import Group, Machine
 from fleet.plan import Advice
 from fleet.resources import NOTHING
 from fleet.scene import Scene
@@ -44,19 +44,27 @@ class Allowance:
         self._limited = any(limit is not None for limit in vars(config.limits).values())
         for group in groups:
             if group.target and (group.machine or group.elastic or others is None):
-                self.spend(group, group.target)
+                own = group.own_machines if self._limited else []
+                self.spend(group, group.target - len(own))
+                self.sizes[group.pool] += len(own)
+                for machine in own:
+                    for name, amount in _amounts(machine).items():
+                        self._spent[name] += amount
 
     @classmethod
     def of(cls, scene: Scene) -> "Allowance":
         return cls(scene.config, list(scene.groups.values()), Advice(others=scene.others))
 
     def _each(self, group: Group) -> dict[str, float]:
+        """The most that a VM of the group may take, until Compute Engine has shown what it is."""
         if not self._limited:
             return {}
         if group.machine is None:
             return {"nodes": 1}
-        size, price = group.machine.capacity, group.machine.price
-        return {"nodes": 1, "cores": size.cpu / 1000, "memory": size.memory, "cost_per_hour": price}
+        most = _amounts(group.machine)
+        for other in map(_amounts, group.alternatives):
+            most = {name: max(amount, other[name]) for name, amount in most.items()}
+        return most
 
     def spend(self, group: Group, count: int) -> None:
         self.sizes[group.pool] += count
@@ -74,6 +82,11 @@ class Allowance:
                 if fits < room:
                     room, reason = fits, f"limits.{name} is {limit:g}"
         return max(0, room), reason
+
+
+def _amounts(machine: Machine) -> dict[str, float]:
+    size = machine.capacity
+    return {"nodes": 1, "cores": size.cpu / 1000, "memory": size.memory, "cost_per_hour": machine.price}
 
 
 def is_fresh(advice: Advice, now: float) -> bool:

@@ -46,10 +46,17 @@ class Group:
     problem: str = ""
     """Why it cannot be driven at all just now: refused as unsafe, missing, or not read lately."""
     machines: Mapping[str, Machine] = field(default_factory=dict)
-    """The members that are not what the next node would be, by provider id."""
+    """The members that are not what the next node is sure to be, by provider id."""
+    alternatives: tuple[Machine, ...] = ()
+    """What else the next node may turn out to be: a canary, or another of a flexible MIG's types."""
 
     def machine_of(self, provider_id: str) -> Machine | None:
         return self.machines.get(provider_id, self.machine)
+
+    @property
+    def own_machines(self) -> list[Machine]:
+        """Those of `machines` that count towards the target."""
+        return [machine for member, machine in self.machines.items() if member not in self.leaving]
 
     @property
     def can_grow(self) -> bool:

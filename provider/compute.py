@@ -63,6 +63,15 @@ class Failure(NamedTuple):
         return "QUOTA" in self.code
 
 
+class Origin(NamedTuple):
+    """What a VM is made from."""
+
+    template: str
+    """The URL of its instance template."""
+    machine_type: str = ""
+    """The type that a flexible MIG picked, in place of the template's."""
+
+
 class Vm(NamedTuple):
     """A MIG's member, which is listed from the moment it is ordered."""
 
@@ -74,6 +83,8 @@ class Vm(NamedTuple):
     failure: Failure | None = None
     parked: bool = False
     """It is kept stopped or suspended, outside the MIG's target size."""
+    origin: Origin | None = None
+    """None until the VM has existed."""
 
     @property
     def creating(self) -> bool:
@@ -170,5 +181,7 @@ class Compute(Protocol):
     def unfinished_operations(self, location: str) -> list[Operation]: ...
 
     def template(self, url: str) -> Json: ...
+
+    def instance(self, vm: Vm) -> Json: ...
 
     def machine_type(self, zone: str, name: str) -> Json: ...

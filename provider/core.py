@@ -243,26 +243,14 @@ class Provider:
     def is_unsent(self, provider_ids: Collection[str]) -> bool:
         """Whether Compute Engine has yet to take the deletion of any of these nodes."""
         with self._state.lock:
-            return bool(self._unsent(provider_ids))
+            return bool(self._writer.unsent(provider_ids))
 
     def cancel(self, provider_ids: Collection[str], why: str) -> bool:
         """Call off those of their deletions that are neither taken nor being sent, and say if any were."""
         with self._state.lock:
-            waiting = [each for each in self._unsent(provider_ids) if not each[1].busy]
-            for ledger, write, names in waiting:
-                self._writer.keep(ledger, write, names, why)
+            cancelled = self._writer.cancel(provider_ids, why)
             self._publish()
-            return bool(waiting)
-
-    def _unsent(self, provider_ids: Collection[str]) -> list[tuple[Ledger, Write, list[str]]]:
-        project = self.config.project
-        return [
-            (ledger, write, names)
-            for ledger in self._state.ledgers.values()
-            for write in ledger.writes
-            if write.kind == "delete" and write.open and not write.operation
-            if (names := [vm.name for vm in write.vms.values() if vm.provider_id(project) in provider_ids])
-        ]
+            return cancelled
 
     def _member(self, ledger: Ledger, target: Target) -> Vm | None:
         name = name_in(target.provider_id)

@@ -29,6 +29,7 @@ from provider.compute import (
     MigInfo,
     NotFound,
     Operation,
+    Origin,
     Quota,
     RateLimited,
     Rejected,
@@ -125,6 +126,11 @@ class Gce:
         with self._calling("getTemplate"):
             client = self._client("RegionInstanceTemplates" if region else "InstanceTemplates")
             return _rest(client.get(request=request | ({"region": region} if region else {}), **_ONCE))
+
+    def instance(self, vm: Vm) -> Json:
+        with self._calling("getInstance"):
+            request = self._at(vm.zone) | {"instance": vm.name}
+            return _rest(self._client("Instances").get(request=request, **_ONCE))
 
     def machine_type(self, zone: str, name: str) -> Json:
         with self._calling("getMachineType"):
@@ -250,6 +256,9 @@ def _vm(raw: Any, mig: Mig) -> Vm:
         raw.instance_status,
         parked=raw.target_status in ("STOPPED", "SUSPENDED"),
     )
+    if raw.version.instance_template and not vm.unborn:
+        picked = name_in(raw.properties_from_flexibility_policy.machine_type)
+        vm = vm._replace(origin=Origin(raw.version.instance_template, picked))
     # An error is that of the last attempt, which a later one may have overcome.
     if vm.creating and not vm.running:
         return vm._replace(failure=_failure(raw.last_attempt.errors.errors))

@@ -12,7 +12,8 @@ from typing import Literal
 from fleet.config.migs import Mig
 from fleet.config.pools import Pool
 from fleet.groups import Machine
-from provider.compute import Failure, MigInfo, Tally, Vm
+from provider.compute import Failure, MigInfo, Origin, Tally, Vm
+from provider.lineup import Lineup
 from provider.refusals import refusal
 
 SETTLE = 120.0
@@ -70,6 +71,8 @@ class Ledger:
         self.info_at = -math.inf
         self.gone = False
         self.listed: dict[str, Vm] = {}
+        self.samples: dict[Origin, Vm] = {}
+        """A listed VM of each origin, and a running one if there is any."""
         self.tally: Tally | None = None
         self.listed_at = -math.inf
         self.confirmed_at = -math.inf
@@ -83,7 +86,7 @@ class Ledger:
         """Why the last read failed."""
         self.behind: Literal["", "operations", "listing"] = ""
         """What has yet to be read before another replica's last writes are sure to show."""
-        self.machine: Machine | None = None
+        self.lineup = Lineup()
         self.template_error = ""
         self.writes: list[Write] = []
         self.vms: dict[str, Vm] = {}
@@ -92,6 +95,10 @@ class Ledger:
         """The VMs that Compute Engine has not shown as made."""
         self.registered: set[str] = set()
         """The names of those that are nodes all the same."""
+
+    @property
+    def machine(self) -> Machine | None:
+        return self.lineup.next
 
     @property
     def zone(self) -> str:
@@ -160,6 +167,8 @@ class Ledger:
         listed = {vm.name: vm for vm in vms}
         if listed != self.listed:
             self.changed_at = at
+            running_last = sorted(listed.values(), key=lambda vm: vm.running)
+            self.samples = {vm.origin: vm for vm in running_last if vm.origin}
         self.listed, self.tally = listed, Tally.of(listed.values())
         self.listed_at = self.confirmed_at = at
         self.gone, self.error, self.disputed_at = False, "", math.inf

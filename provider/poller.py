@@ -9,14 +9,13 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 
-from fleet.config import Config
-from fleet.config.pools import Pool
-from fleet.price_table import PriceTable
 from provider.catalogue import Catalogue
 from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Rejected, Tally
 from provider.ledger import SETTLE, Ledger
+from provider.lineup import LineupReader
 from provider.state import Job, State
 
 log = logging.getLogger(__name__)
@@ -103,10 +102,9 @@ class Poller:
                 start_listing(ledger)
             elif now >= self._next_sweep and now - ledger.listed_at >= SWEEP_AGE and start_listing(ledger):
                 self._next_sweep = now + SWEEP_EVERY
-            config = self._state.config
-            recipe = partial(_recipe, config, self.catalogue.prices)
-            if ledger.info and self._described.get(ledger) != recipe(ledger.pool, ledger.info):
-                read = partial(self._describe, ledger, config, ledger.pool, ledger.info)
+            tried = ledger.tally is not None or ledger.error
+            if ledger.info and tried and self._described.get(ledger) != self._recipe(ledger, ledger.info):
+                read = partial(self._describe, ledger, ledger.info)
                 start(("describe", ledger.id), ledger.mig.location, 0, read)
         return jobs
 
@@ -206,25 +204,46 @@ class Poller:
                         self.writing.discard(ledger.id)
                         ledger.behind = "listing"
 
-    def _describe(self, ledger: Ledger, config: Config, pool: Pool, info: MigInfo) -> None:
-        recipe = _recipe(config, self.catalogue.prices, pool, info)
+    def _describe(self, ledger: Ledger, info: MigInfo) -> None:
+        state = self._state
+        with state.lock:
+            config, pool, samples, recipe = (
+                state.config,
+                ledger.pool,
+                ledger.samples,
+                self._recipe(ledger, info),
+            )
+            listed = [(vm.origin, vm.provider_id(config.project)) for vm in ledger.listed.values()]
+        sightings = [(origin, state.registrations.sighting(key)) for origin, key in listed]
+        labelled = {
+            origin: seen.machine_type for origin, seen in sightings if origin and seen and seen.machine_type
+        }
         try:
-            machine, fault = self.catalogue.machine(config, pool, info), ""
+            reader = LineupReader(self.catalogue, self._gce, config, pool, info)
+            lineup, fault, missing = reader.read(samples, labelled, ledger.lineup), "", reader.error
         except GceError as error:
             ledger.template_error = f"its instance template cannot be read: {error}"
             raise
         except Exception as error:  # One odd template must not stop the rest.
-            machine, fault = None, f"its instance template is unusable: {error}"
-        with self._state.lock:
-            if machine and ledger.machine and machine.type != ledger.machine.type:
-                self._state.bans.lift(ledger.id)
-            ledger.machine, ledger.template_error = machine, fault
+            lineup = replace(ledger.lineup, next=None, alternatives=())
+            fault, missing = f"its instance template is unusable: {error}", None
+        with state.lock:
+            if lineup.next and ledger.machine and lineup.next.type != ledger.machine.type:
+                state.bans.lift(ledger.id)
+            ledger.lineup, ledger.template_error = lineup, fault
+            if missing:
+                raise missing
             self._described[ledger] = recipe
 
-
-def _recipe(config: Config, table: PriceTable, pool: Pool, info: MigInfo) -> object:
-    """All that a MIG's machine is worked out from."""
-    return config.prices, table, pool, info.settings
+    def _recipe(self, ledger: Ledger, info: MigInfo) -> object:
+        """All that a MIG's machines are worked out from."""
+        return (
+            self._state.config.prices,
+            self.catalogue.prices,
+            ledger.pool,
+            info.settings,
+            set(ledger.samples),
+        )
 
 
 def _is_outdated(ledger: Ledger, now: float) -> bool:

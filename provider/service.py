@@ -242,7 +242,11 @@ class Service:
     def _price(self, node: pb.ExternalGrpcNode) -> float:
         view = self._provider.view
         priced = {group.id: group.machine.price for group in view.groups if group.machine}
-        group_id = view.homes.get(node.providerID) or node.annotations.get(templates.GROUP_ANNOTATION, "")
+        home = next((group for group in view.groups if node.providerID in group.members), None)
+        # A copy of a real node keeps its provider id, but stands for the group's next VM.
+        if home and not node.name.startswith(_IMAGINED) and (machine := home.machine_of(node.providerID)):
+            return machine.price
+        group_id = home.id if home else node.annotations.get(templates.GROUP_ANNOTATION, "")
         # The autoscaler may copy a node that is long gone, but names the copy after its group.
         group_id = group_id or max((each for each in priced if each in node.name), key=len, default="")
         if group_id in priced:

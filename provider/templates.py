@@ -33,17 +33,29 @@ _ARCHITECTURES = {"X86_64": "amd64", "ARM64": "arm64"}
 _SMALLEST_IMAGE_GIB = 10
 
 
+def template_urls(mig: Json) -> list[str]:
+    """The instance templates of the MIG's versions. The first has no size, so it gets the rest of the VMs."""
+    versions: list[Json] = sorted(mig.get("versions") or [{}], key=_is_canary)
+    return [each.get("instanceTemplate") or mig.get("instanceTemplate", "") for each in versions]
+
+
 def template_url(mig: Json) -> str:
-    """The instance template of the MIG's next VM. Of several versions, the one with no size gets the rest."""
-    versions = sorted(mig.get("versions", ()), key=_is_canary)
-    return str((versions[0] if versions else {}).get("instanceTemplate") or mig.get("instanceTemplate", ""))
+    return template_urls(mig)[0]
+
+
+def ranked_types(mig: Json) -> list[list[str]]:
+    """A flexible MIG's machine types by rank: the preferred rank first, and its smallest type first."""
+    ranks: dict[int, list[str]] = {}
+    for each in mig.get("instanceFlexibilityPolicy", {}).get("instanceSelections", {}).values():
+        for name in each.get("machineTypes", ()):
+            ranks.setdefault(each.get("rank", 0), []).append(name_in(name))
+    return [sorted(ranks[rank], key=lambda name: (_size(name), name)) for rank in sorted(ranks)]
 
 
 def machine_type_name(mig: Json, template: Json) -> str:
-    """The type of the MIG's next VM. Where GCE picks among several, we can promise only the smallest."""
-    selections = mig.get("instanceFlexibilityPolicy", {}).get("instanceSelections", {})
-    choices = [name_in(name) for each in selections.values() for name in each.get("machineTypes", ())]
-    return min(choices, key=_size, default=name_in(template.get("properties", {}).get("machineType", "")))
+    """The type of the MIG's next VM. Of several that rank alike, we can promise only the smallest."""
+    ranked = ranked_types(mig)
+    return ranked[0][0] if ranked else name_in(template.get("properties", {}).get("machineType", ""))
 
 
 def build_machine(

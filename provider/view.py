@@ -13,6 +13,7 @@ from fleet.resources import Resources
 from provider.bans import Source
 from provider.compute import Vm
 from provider.ledger import Ledger
+from provider.lineup import Lineup
 from provider.state import State
 
 _NODE = Vm("", "", "NONE", "RUNNING")
@@ -53,12 +54,14 @@ def selector_id(pool: Pool) -> str:
 
 
 class _Roll(NamedTuple):
-    """What follows from a ledger's VMs, kept until they change."""
+    """What follows from a ledger's VMs, kept until they or its lineup change."""
 
     source: Mapping[str, Vm]
+    lineup: Lineup
     vms: Mapping[str, Vm]
     members: frozenset[str]
     leaving: frozenset[str]
+    machines: Mapping[str, Machine]
 
 
 class Viewer:
@@ -93,7 +96,7 @@ class Viewer:
             doubt = state.doubt(ledgers) if pool.elastic else ""
             for ledger in ledgers:
                 shown[ledger.id] = self._shown(ledger, advice, census)
-                groups.append(self._group(ledger, len(shown[ledger.id]), doubt, now))
+                groups.append(self._group(ledger, shown[ledger.id], doubt, now))
                 notices += _notices(ledger, groups[-1], now)
 
         limits = bounds(config, groups, advice, now)
@@ -120,9 +123,9 @@ class Viewer:
             if vm.running and key not in census.unregistered and (registered is None or key in registered)
         }
 
-    def _group(self, ledger: Ledger, shown: int, doubt: str, now: float) -> Group:
+    def _group(self, ledger: Ledger, shown: Mapping[str, Vm], doubt: str, now: float) -> Group:
         roll, elastic = self._rolls[ledger.id], ledger.pool.elastic
-        target = len(roll.members) - len(roll.leaving) if elastic else shown
+        target = len(roll.members) - len(roll.leaving) if elastic else len(shown)
         if elastic and ledger.tally is None and ledger.info:
             target = ledger.info.target
         ban = self._state.bans.reason(Source(ledger.id, ledger.zone, ledger.machine), now) if elastic else ""
@@ -137,6 +140,8 @@ class Viewer:
             roll.leaving,
             ban,
             ledger.problem(now) or doubt,
+            roll.machines if elastic else {key: each for key, each in roll.machines.items() if key in shown},
+            ledger.lineup.alternatives,
         )
 
     def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], advice: Advice) -> Report:
@@ -157,10 +162,14 @@ class Viewer:
 
 
 def _roll(config: Config, ledger: Ledger, last: _Roll | None) -> _Roll:
-    if last and last.source is ledger.vms:
+    lineup = ledger.lineup
+    if last and last.source is ledger.vms and last.lineup is lineup:
         return last
     vms = {vm.provider_id(config.project): vm for vm in ledger.vms.values()}
-    return _Roll(ledger.vms, vms, frozenset(vms), frozenset(key for key, vm in vms.items() if vm.leaving))
+    own = {key: each for key, each in lineup.by_origin.items() if lineup.alternatives or each != lineup.next}
+    machines = {key: own[vm.origin] for key, vm in vms.items() if vm.origin in own}
+    leaving = frozenset(key for key, vm in vms.items() if vm.leaving)
+    return _Roll(ledger.vms, lineup, vms, frozenset(vms), leaving, machines)
 
 
 def _notices(ledger: Ledger, group: Group, now: float) -> list[Notice]:

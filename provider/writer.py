@@ -8,7 +8,7 @@ Doubt is not failure: an order that may have been applied fails only once its MI
 
 import math
 import uuid
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 
 from provider.compute import Compute, Failure, GceError, NotFound, Operation, RateLimited, Transient, Vm
@@ -46,7 +46,26 @@ class Writer:
                         jobs.append(partial(self._advance, ledger, write))
         return jobs
 
-    def keep(self, ledger: Ledger, write: Write, names: Iterable[str], why: str) -> None:
+    def unsent(self, provider_ids: Container[str]) -> list[tuple[Ledger, Write, list[str]]]:
+        """The deletions of these nodes that Compute Engine has not taken, each with their names in it."""
+        project = self._state.config.project
+        return [
+            (ledger, write, names)
+            for ledger in self._state.ledgers.values()
+            for write in ledger.writes
+            if write.kind == "delete" and write.open and not write.operation
+            if (names := [vm.name for vm in write.vms.values() if vm.provider_id(project) in provider_ids])
+        ]
+
+    def cancel(self, provider_ids: Container[str], why: str) -> bool:
+        idle = [
+            (ledger, write, names) for ledger, write, names in self.unsent(provider_ids) if not write.busy
+        ]
+        for ledger, write, names in idle:
+            self._keep(ledger, write, names, why)
+        return bool(idle)
+
+    def _keep(self, ledger: Ledger, write: Write, names: Iterable[str], why: str) -> None:
         """Take VMs out of a deletion that Compute Engine has not taken."""
         if kept := write.vms.keys() & names:
             write.vms = {name: vm for name, vm in write.vms.items() if name not in kept}
@@ -137,12 +156,12 @@ class Writer:
         listed = self._gce.vms(ledger.mig)
         with self._state.lock:
             started = [vm.name for vm in listed if _has_started(write.vms.get(vm.name, vm), vm)]
-            self.keep(ledger, write, started, "which started before being withdrawn")
+            self._keep(ledger, write, started, "which started before being withdrawn")
             self._keep_nodes(ledger, write)
 
     def _keep_nodes(self, ledger: Ledger, write: Write) -> None:
         nodes = [name for name, vm in write.vms.items() if self._state.is_node(vm)]
-        self.keep(ledger, write, nodes, "which registered before being withdrawn")
+        self._keep(ledger, write, nodes, "which registered before being withdrawn")
 
     def _record(self, ledger: Ledger, write: Write, outcome: Operation | GceError) -> None:
         write.tries += 1

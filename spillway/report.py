@@ -26,6 +26,8 @@ class GroupReport(Struct):
     estimated: bool
     ban: str
     problem: str
+    cost: float | None = None
+    """Of all its VMs, each at its own price. `machine`, `spot` and `price` are of the next one."""
 
 
 class PoolReport(Struct):

@@ -119,14 +119,16 @@ def _shares(part: Resources, whole: Resources) -> report.Shares | None:
 def pools(
     config: Config, groups: Sequence[Group], bounds: Mapping[str, Bounds], survey: Survey | None, now: float
 ) -> list[report.PoolReport]:
-    members = defaultdict(list)
+    members, stated = defaultdict(list), {pool.name: pool.price for pool in config.pools}
     for group in groups:
-        members[group.pool].append(_group(group, bounds.get(group.id) or Bounds(group.target, group.target)))
+        limits = bounds.get(group.id) or Bounds(group.target, group.target)
+        members[group.pool].append(_group(group, limits, stated.get(group.pool)))
     return [_pool(pool, members[pool.name], survey, now) for pool in config.pools]
 
 
-def _group(group: Group, bounds: Bounds) -> report.GroupReport:
-    machine = group.machine
+def _group(group: Group, bounds: Bounds, stated: float | None) -> report.GroupReport:
+    machine, own = group.machine, [each.price for each in group.own_machines]
+    price = machine.price if machine else stated
     return report.GroupReport(
         id=group.id,
         target=group.target,
@@ -139,6 +141,7 @@ def _group(group: Group, bounds: Bounds) -> report.GroupReport:
         estimated=bool(machine and machine.estimated),
         ban=group.ban,
         problem=group.problem,
+        cost=sum(own) + (price or 0.0) * (group.target - len(own)) if price or own else None,
     )
 
 
@@ -147,8 +150,7 @@ def _pool(
 ) -> report.PoolReport:
     sites = survey.sites.get(pool.name, []) if survey else []
     raised = survey.plan.advice.minimums.get(pool.name, 0) if survey else 0
-    prices = [(group.price or pool.price, group.target) for group in groups]
-    costs = [price * count for price, count in prices if price]
+    costs = [group.cost for group in groups if group.cost is not None]
     return report.PoolReport(
         name=pool.name,
         kind=pool.kind,

@@ -186,6 +186,8 @@ def test_the_mig_can_override_its_template():
     selections = {"a": {"machineTypes": ["n2-standard-16"]}, "b": {"machineTypes": ["n2-standard-8"]}}
     flexible = {"instanceFlexibilityPolicy": {"instanceSelections": selections}}
     assert machine_type_name(flexible, {"properties": {"machineType": "e2-medium"}}) == "n2-standard-8"
+    selections["b"]["rank"] = 1
+    assert machine_type_name(flexible, {}) == "n2-standard-16"
 
     laid_over = {"allInstancesConfig": {"properties": {"metadata": {"kube-env": "NODE_LABELS: team=new"}}}}
     assert build(env="NODE_LABELS: team=old", mig=laid_over).labels["team"] == "new"

@@ -135,6 +135,18 @@ async def test_c4_prices_read_old_and_new_times_and_pods(ca):
     assert await ca.code("PricingNodePrice", node={"name": "stranger"}) == Code.INVALID_ARGUMENT
 
 
+async def test_an_old_node_has_its_own_price_and_a_copy_of_it_that_of_the_next_vm(build, cloud):
+    cloud.set_template(A, "e2-standard-16")
+    hour = {"startTimestamp": {"seconds": 0}, "endTimestamp": {"seconds": 3600}}
+    old = {"providerID": cloud.mig(A).running[0].provider_id}
+    async with connected(build()) as ca:
+        large, small = (group.machine.price for group in ca.provider.groups()[:2])
+        for name, price in (("real", small), (f"template-node-for-{A}-7", large)):
+            assert (await ca("PricingNodePrice", node=old | {"name": name}, **hour)).price == pytest.approx(
+                price, rel=0.01
+            )
+
+
 async def test_c7_instance_ids_are_provider_ids(ca, cloud):
     [instance], [vm] = await ca.instances(A), cloud.mig(A).running
     assert instance.id == f"gce://acme-prod/us-central1-a/{vm.name}"
