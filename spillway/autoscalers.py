@@ -1,15 +1,19 @@
 """Looks for the cluster-autoscaler in the cluster: its pods, and its lease. It may be out of sight."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from controllers.kube import Kube
 from fleet import ca_flags
 
+if TYPE_CHECKING:
+    from controllers.kube import Kube
+
 NAME = "cluster-autoscaler"
+_TAINT_FLAG = re.compile(r"""--(?:startup|status|ignore)-taint[= ]["']?([^\s"']+)""")
 
 
 class Autoscaler(NamedTuple):
@@ -17,7 +21,17 @@ class Autoscaler(NamedTuple):
     pod: str
     version: str
     """Its image's tag, if it has one."""
-    flags: dict[str, str]
+    words: Sequence[str]
+    """Its command line."""
+
+    @property
+    def flags(self) -> dict[str, str]:
+        return ca_flags.read_flags(self.words)
+
+    @property
+    def taint_keys(self) -> set[str]:
+        """Those of its startup and status taints. Each flag may be repeated."""
+        return set(_TAINT_FLAG.findall(" ".join(self.words)))
 
     @property
     def external(self) -> bool:
@@ -55,7 +69,7 @@ class _Lease(msgspec.Struct):
     spec: _LeaseSpec
 
 
-def pods(kube: Kube, namespace: str = "") -> Iterator[Autoscaler]:
+def pods(kube: "Kube", namespace: str = "") -> Iterator[Autoscaler]:
     """Those that have not finished. Raises KubeError."""
     path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
     for pod in kube.list(path, _Pod, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
@@ -64,10 +78,10 @@ def pods(kube: Kube, namespace: str = "") -> Iterator[Autoscaler]:
             words = " ".join(container.command + container.args).split()
             image, _, tag = container.image.partition("@")[0].rpartition("/")[2].partition(":")
             if image.startswith(NAME) or any(word.endswith(f"/{NAME}") and "=" not in word for word in words):
-                yield Autoscaler(pod.metadata.namespace, pod.metadata.name, tag, ca_flags.read_flags(words))
+                yield Autoscaler(pod.metadata.namespace, pod.metadata.name, tag, words)
 
 
-def leader(kube: Kube, now: float) -> str:
+def leader(kube: "Kube", now: float) -> str:
     """Who holds a live autoscaler lease, or nothing. Raises KubeError."""
     for lease in kube.list(
         "/apis/coordination.k8s.io/v1/leases", _Lease, fieldSelector=f"metadata.name={NAME}"

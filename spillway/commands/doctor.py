@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet import ca_flags
 from fleet.config import Config
-from spillway import config_file, connect, needs, terminal
+from spillway import autoscalers, config_file, connect, needs, terminal
+from spillway.autoscalers import Autoscaler
 from spillway.checks import Finding, setup
 
 if TYPE_CHECKING:
-    from controllers.kube import Kube
     from spillway.checks.project import Reading
 
 _MARKS = {
@@ -81,7 +80,7 @@ class _Examination:
         self._config, self._given_flags, self._dry_run = config, given_flags, dry_run
         self._watching = needs.has_cluster(config)
         self._readings: list[Reading] = []
-        self._kube: Kube | None = None
+        self._pods: list[Autoscaler] = []
 
     def checks(self) -> dict[str, Callable[[], Iterator[Finding]]]:
         return {
@@ -117,12 +116,13 @@ class _Examination:
             return
         from controllers.kube import KubeError
         from controllers.view import read_cluster
-        from spillway.checks import cluster
+        from spillway.checks import cluster, nodes
 
         try:
             kube = connect.cluster(self._config.kubernetes)
             yield from cluster.permissions(kube, self._config, self._dry_run)
             seen = read_cluster(kube)
+            self._pods = list(autoscalers.pods(kube))
         except click.ClickException as error:
             yield _failed(error)
         except KubeError as error:
@@ -131,28 +131,28 @@ class _Examination:
             )
             yield Finding("error", f"the cluster cannot be read: {error}", remedy)
         else:
-            self._kube = kube
             if self._readings or not any(pool.migs for pool in self._config.pools):
-                yield from cluster.nodes(self._config, seen, self._readings)
+                keys = {key for each in (*self._autoscalers(), *self._pods) for key in each.taint_keys}
+                yield from nodes.check(self._config, seen, self._readings, keys)
             if self._config.load:
                 yield from cluster.usage(kube, self._config.load, seen)
 
-    def _autoscaler(self) -> Iterator[Finding]:
-        running = []
+    def _autoscalers(self) -> list[Autoscaler]:
+        """Those that Spillway runs beside, or would. The pods that a dry run sees are another install's."""
+        stated = self._config.autoscaler
         if self._given_flags is not None:
-            running = [("the autoscaler", "", ca_flags.read_flags(self._given_flags.split()))]
+            return [Autoscaler("", "the autoscaler", "", self._given_flags.split())]
+        if self._pods and not self._dry_run:
+            return self._pods
+        return (
+            [] if stated.flags is None else [Autoscaler("", "the autoscaler", stated.version, stated.flags)]
+        )
+
+    def _autoscaler(self) -> Iterator[Finding]:
+        if found := self._autoscalers():
+            for each in found:
+                yield from setup.autoscaler(self._config, each.pod, each.version, each.flags, self._watching)
         elif self._dry_run:
             yield Finding("skipped", "a dry run needs none")
-            return
-        elif self._kube:
-            from controllers.kube import KubeError
-            from spillway import autoscalers
-
-            try:
-                running = [(each.pod, each.version, each.flags) for each in autoscalers.pods(self._kube)]
-            except KubeError as error:
-                yield Finding("warning", f"its pods cannot be listed: {error}", "try again")
-        for name, version, flags in running:
-            yield from setup.autoscaler(self._config, name, version, flags, self._watching)
-        if not running:
+        else:
             yield Finding("skipped", "no autoscaler pod is in sight", "give its flags with --ca-flags")

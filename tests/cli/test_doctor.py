@@ -142,6 +142,13 @@ def test_one_failed_check_does_not_stop_the_others(install, complaints):
     assert all(words in found for words in ("absent.conf", "does not exist", "--cloud-provider is gce"))
 
 
+def test_a_dry_run_checks_the_flags_that_the_configuration_states(install, complaints, spillway):
+    flags = [word for word in spillway("flags").stdout.split() if word.startswith("--")]
+    install.write(autoscaler={"flags": [*flags, "--balance-similar-node-groups=true"]})
+    (complaint,) = complaints("--dry-run")
+    assert "--balance-similar-node-groups" in complaint
+
+
 def load_findings(kube=None, **settings):
     world = World().pool("burst", S)
     for name in "ab":

@@ -1,0 +1,106 @@
+"""Checks that VMs become nodes, and that those are what their templates say."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from fleet import rooms
+from fleet.autoscaler import is_temporary
+from fleet.cluster import Cluster, Node
+from fleet.config import Config
+from fleet.groups import Machine
+from fleet.machines import TYPE_LABEL
+from provider.compute import Vm
+from provider.templates import template_url
+from spillway.checks import Finding, unless_any
+from spillway.checks.project import Reading
+from spillway.terminal import counted, some
+
+_PASSING_TAINTS = ("kubernetes.io", "ClusterAutoscaler", "cloud.google.com/impending")
+
+
+def check(
+    config: Config, cluster: Cluster, readings: Sequence[Reading], taint_keys: Collection[str]
+) -> Iterator[Finding]:
+    """`taint_keys` are those that the autoscaler's flags name as startup or status taints."""
+    everyone = [host.node for host in cluster.hosts.values()]
+    by_id = {node.provider_id: node for node in everyone}
+    findings, compared, empty = [], 0, []
+    for reading in readings:
+        running = {vm.provider_id(config.project): vm for vm in reading.vms if vm.running}
+        if strangers := [vm.name for each, vm in running.items() if each not in by_id]:
+            findings.append(_not_nodes(reading, strangers, cluster))
+        if not (reading.pool.elastic and reading.machine):
+            continue
+        joined = [(vm, by_id[each]) for each, vm in running.items() if each in by_id]
+        if current := [node for vm, node in joined if node.ready and _is_like_the_next(reading, vm, node)]:
+            compared += 1
+            findings += _differences(reading.mig.id, reading.machine, current, taint_keys)
+        else:
+            empty.append(reading.mig.id)
+    for pool in config.pools:
+        if pool.selector and not any(pool.selector.items() <= node.labels.items() for node in everyone):
+            remedy = "compare it with `kubectl get nodes --show-labels`"
+            findings.append(Finding("warning", f"the selector of pool {pool.name} matches no node", remedy))
+    yield from unless_any(
+        findings, "every running VM is a node" + ", and they match their templates" * bool(compared)
+    )
+    if empty:
+        yield Finding("skipped", f"there is no node yet to compare with the template of {some(empty)}")
+
+
+def _not_nodes(reading: Reading, names: Sequence[str], cluster: Cluster) -> Finding:
+    message = (
+        f"{reading.mig.id} runs {counted(len(names), 'VM')} that the cluster has no node for ({some(names)})"
+    )
+    remedy = "unless they are still booting, check that the MIG belongs to this cluster"
+    if any(name in cluster.hosts for name in names):
+        remedy = "their nodes need spec.providerID gce://PROJECT/ZONE/NAME, from the cloud controller"
+    if reading.pool.elastic:
+        return Finding("error", f"{message}, and the autoscaler deletes such VMs after 15 minutes", remedy)
+    return Finding("warning", message, remedy)
+
+
+def _is_like_the_next(reading: Reading, vm: Vm, node: Node) -> bool:
+    """Not made from an older or a canary template, nor of another of a flexible MIG's types."""
+    settings, next_type = (
+        reading.info.settings if reading.info else {},
+        reading.machine and reading.machine.type,
+    )
+    if settings.get("instanceFlexibilityPolicy") and node.labels.get(TYPE_LABEL) != next_type:
+        return False
+    # One project can be named by its id or by its number.
+    made_from, wanted = (
+        url.partition("projects/")[2].partition("/")[2] for url in (vm.template, template_url(settings))
+    )
+    return made_from in ("", wanted)
+
+
+def _differences(
+    group: str, machine: Machine, nodes: Sequence[Node], taint_keys: Collection[str]
+) -> Iterator[Finding]:
+    # A node shows no GPU until its driver is installed.
+    node = max(nodes, key=lambda each: (each.allocatable.gpu > 0, each.created))
+    real = node.allocatable._replace(gpu=node.allocatable.gpu or machine.allocatable.gpu)
+    if gap := rooms.mismatch(machine.allocatable, real):
+        yield Finding("warning", f"{node.name} has {gap}", f"correct it, or {group} is misjudged when empty")
+    labels = [
+        f"{key}={value}"
+        for key, value in node.labels.items()
+        if machine.labels.get(key) != value and (key in machine.labels or not _is_a_systems(key))
+    ]
+    if labels:
+        message = f"{node.name} has labels that the template of {group} lacks: {some(labels)}"
+        yield Finding("warning", message, "add them to the pool's template.labels, if pods select by them")
+    # What only some nodes have was put there later, or has yet to be lifted.
+    on_all = {t for t in node.taints if all(t in each.taints for each in nodes)}
+    lasting = {t for t in on_all if not any(word in t.key for word in _PASSING_TAINTS)}
+    differing = (lasting - set(machine.taints)) | (set(machine.taints) - set(node.taints))
+    if taints := {t for t in differing if not is_temporary(t, taint_keys)}:
+        listed = some(f"{t.key}={t.value}:{t.effect}" for t in taints)
+        message = f"{node.name} and the template of {group} differ in taints: {listed}"
+        yield Finding(
+            "warning", message, "list those that its nodes are born with in the pool's template.taints"
+        )
+
+
+def _is_a_systems(label: str) -> bool:
+    return label.partition("/")[0].endswith(("kubernetes.io", "k8s.io", "gke.io", "cloud.google.com"))
