@@ -27,9 +27,14 @@ class Source(NamedTuple):
     group: str
     zone: str
     machine: Machine | None
+    alternatives: tuple[Machine, ...] = ()
+    """What Compute Engine may make in that machine's place."""
 
 
 def shares_cause(failure: Failure, failed: Source, other: Source) -> bool:
+    if other.alternatives:
+        each = (Source(other.group, other.zone, machine) for machine in (other.machine, *other.alternatives))
+        return all(shares_cause(failure, failed, one) for one in each)
     ours, theirs = failed.machine, other.machine
     if failed.group == other.group or ours is None or theirs is None:
         return failed.group == other.group

@@ -228,7 +228,8 @@ class Poller:
             lineup = replace(ledger.lineup, next=None, alternatives=())
             fault, missing = f"its instance template is unusable: {error}", None
         with state.lock:
-            if lineup.next and ledger.machine and lineup.next.type != ledger.machine.type:
+            old, new = ledger.machine, lineup.next
+            if old and new and (old.type, old.spot, old.quota) != (new.type, new.spot, new.quota):
                 state.bans.lift(ledger.id)
             ledger.lineup, ledger.template_error = lineup, fault
             if missing:

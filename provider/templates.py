@@ -31,6 +31,8 @@ GROUP_ANNOTATION = marks.PREFIX + "template-of"
 """On a template node, its group's id. The autoscaler renames the node, but keeps this."""
 _ARCHITECTURES = {"X86_64": "amd64", "ARM64": "arm64"}
 _SMALLEST_IMAGE_GIB = 10
+_DEFAULT_DISKS = {"3": "pd-balanced", "4": "hyperdisk-balanced"}
+"""By the generation in a family's name. These machines cannot attach a standard disk."""
 
 
 def template_urls(mig: Json) -> list[str]:
@@ -82,7 +84,7 @@ def build_machine(
             spot=scheduling.get("provisioningModel") == "SPOT" or bool(scheduling.get("preemptible")),
             gpu_type=gpu_type or of.gpu_type,
             gpus=max(gpus, of.gpus),
-            disks=_disks(disks, machine_type or {}),
+            disks=_disks(disks, of, machine_type or {}),
             visible_cpus=_visible_cpus(of, properties.get("advancedMachineFeatures", {})),
             external_addresses=sum(
                 len(each.get("accessConfigs", ())) for each in properties.get("networkInterfaces", ())
@@ -170,16 +172,16 @@ def _gpus(accelerators: list[Json], type_key: str, count_key: str) -> tuple[str,
     return name_in(found[0][type_key]) if found else "", sum(int(each.get(count_key, 0)) for each in found)
 
 
-def _disks(attached: list[Json], machine_type: Json) -> tuple[Disk, ...]:
+def _disks(attached: list[Json], of: MachineType, machine_type: Json) -> tuple[Disk, ...]:
     """The disks that are made, and paid for, with each VM."""
-    disks = []
+    disks, default = [], _DEFAULT_DISKS.get(of.family[1:2], "pd-standard")
     for each in attached:
         made = each.get("initializeParams", {})
         gib = int(made.get("diskSizeGb") or each.get("diskSizeGb") or 0)
         if each.get("type") == "SCRATCH":
             disks.append(Disk(LOCAL_SSD, gib or LOCAL_SSD_GIB))
         elif each.get("boot") or not each.get("source"):
-            disks.append(Disk(name_in(made.get("diskType") or "pd-standard"), gib or _SMALLEST_IMAGE_GIB))
+            disks.append(Disk(name_in(made.get("diskType") or default), gib or _SMALLEST_IMAGE_GIB))
     bundled = int(machine_type.get("bundledLocalSsds", {}).get("partitionCount", 0))
     if bundled and not any(disk.type == LOCAL_SSD for disk in disks):
         disks.append(Disk(LOCAL_SSD, bundled * LOCAL_SSD_GIB))

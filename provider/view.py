@@ -128,7 +128,8 @@ class Viewer:
         target = len(roll.members) - len(roll.leaving) if elastic else len(shown)
         if elastic and ledger.tally is None and ledger.info:
             target = ledger.info.target
-        ban = self._state.bans.reason(Source(ledger.id, ledger.zone, ledger.machine), now) if elastic else ""
+        source = Source(ledger.id, ledger.zone, ledger.machine, ledger.lineup.alternatives)
+        ban = self._state.bans.reason(source, now) if elastic else ""
         return Group(
             ledger.id,
             ledger.pool.name,

@@ -174,3 +174,30 @@ def test_a_quota_error_bans_the_groups_that_draw_on_it_and_no_others(rig, metric
     provider.increase(migs[sharing[0]], 1)
     rig.run(1)
     assert {group.pool for group in provider.groups() if metric in group.ban} == set(sharing)
+
+
+def test_a_flexible_mig_is_banned_only_if_all_its_types_share_the_quota(rig):
+    for mig, fallback in ((B, "n2-highmem-4"), (C, "e2-standard-4")):
+        ranked = {
+            name: {"machineTypes": [name], "rank": at} for at, name in enumerate(("n2-standard-4", fallback))
+        }
+        rig.cloud.add_mig(mig, "n2-standard-4", instanceFlexibilityPolicy={"instanceSelections": ranked})
+    rig.cloud.set_template(A, "n2-standard-4")
+    rig.cloud.quotas["us-central1", "N2_CPUS"] = 0
+    provider = rig.start(elastic("a", A), elastic("b", B), elastic("c", C))
+    provider.increase(A, 1)
+    rig.run(1)
+    assert [group.id for group in provider.groups() if not group.ban] == [C]
+
+
+def test_a_template_with_another_disk_ends_a_disk_quota_ban(rig):
+    rig.cloud.quotas["us-central1", "DISKS_TOTAL_GB"] = 0
+    rig.cloud.set_template(A, "n2-standard-4")
+    provider = rig.start(elastic("a", A))
+    provider.increase(A, 1)
+    rig.run(1)
+    provider.delete(A, rig.failed(A))
+    assert "DISKS_TOTAL_GB" in rig.group(A).ban
+    rig.cloud.set_template(A, instance_template("n2-standard-4", disk_type="pd-balanced"))
+    rig.run(60)
+    assert not rig.group(A).ban
