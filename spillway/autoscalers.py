@@ -1,37 +1,26 @@
 """Looks for the cluster-autoscaler in the cluster: its pods, and its lease. It may be out of sight."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from fleet import ca_flags
+from fleet.autoscaler import NAME, Command, command_of
 
 if TYPE_CHECKING:
     from controllers.kube import Kube
-
-NAME = "cluster-autoscaler"
-_TAINT_FLAG = re.compile(r"""--(?:startup|status|ignore)-taint[= ]["']?([^\s"']+)""")
 
 
 class Autoscaler(NamedTuple):
     namespace: str
     pod: str
-    version: str
-    """Its image's tag, if it has one."""
-    words: Sequence[str]
-    """Its command line."""
+    command: Command
 
     @property
     def flags(self) -> dict[str, str]:
-        return ca_flags.read_flags(self.words)
-
-    @property
-    def taint_keys(self) -> set[str]:
-        """Those of its startup and status taints. Each flag may be repeated."""
-        return set(_TAINT_FLAG.findall(" ".join(self.words)))
+        return ca_flags.read_flags(self.command.words or ())
 
     @property
     def external(self) -> bool:
@@ -74,11 +63,8 @@ def pods(kube: "Kube", namespace: str = "") -> Iterator[Autoscaler]:
     path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
     for pod in kube.list(path, _Pod, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
         for container in pod.spec.containers:
-            # Split again, for a command line that is handed whole to a shell.
-            words = " ".join(container.command + container.args).split()
-            image, _, tag = container.image.partition("@")[0].rpartition("/")[2].partition(":")
-            if image.startswith(NAME) or any(word.endswith(f"/{NAME}") and "=" not in word for word in words):
-                yield Autoscaler(pod.metadata.namespace, pod.metadata.name, tag, words)
+            if command := command_of(container.image, container.command + container.args):
+                yield Autoscaler(pod.metadata.namespace, pod.metadata.name, command)
 
 
 def leader(kube: "Kube", now: float) -> str:

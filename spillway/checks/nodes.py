@@ -1,15 +1,14 @@
 """Checks that VMs become nodes, and that those are what their templates say."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from fleet import rooms
-from fleet.autoscaler import is_temporary
+from fleet.autoscaler import Settings
 from fleet.cluster import Cluster, Node
 from fleet.config import Config
 from fleet.groups import Machine
-from fleet.machines import TYPE_LABEL
 from provider.compute import Vm
-from provider.templates import template_url
+from provider.templates import machine_type_name, template_url
 from spillway.checks import Finding, unless_any
 from spillway.checks.project import Reading
 from spillway.terminal import counted, some
@@ -18,9 +17,9 @@ _PASSING_TAINTS = ("kubernetes.io", "ClusterAutoscaler", "cloud.google.com/impen
 
 
 def check(
-    config: Config, cluster: Cluster, readings: Sequence[Reading], taint_keys: Collection[str]
+    config: Config, cluster: Cluster, readings: Sequence[Reading], autoscalers: Sequence[Settings]
 ) -> Iterator[Finding]:
-    """`taint_keys` are those that the autoscaler's flags name as startup or status taints."""
+    """`autoscalers` may name startup and status taints of their own."""
     everyone = [host.node for host in cluster.hosts.values()]
     by_id = {node.provider_id: node for node in everyone}
     findings, compared, empty = [], 0, []
@@ -31,9 +30,9 @@ def check(
         if not (reading.pool.elastic and reading.machine):
             continue
         joined = [(vm, by_id[each]) for each, vm in running.items() if each in by_id]
-        if current := [node for vm, node in joined if node.ready and _is_like_the_next(reading, vm, node)]:
+        if current := [node for vm, node in joined if node.ready and _is_like_the_next(reading, vm)]:
             compared += 1
-            findings += _differences(reading.mig.id, reading.machine, current, taint_keys)
+            findings += _differences(reading.mig.id, reading.machine, current, autoscalers or [Settings()])
         else:
             empty.append(reading.mig.id)
     for pool in config.pools:
@@ -59,23 +58,18 @@ def _not_nodes(reading: Reading, names: Sequence[str], cluster: Cluster) -> Find
     return Finding("warning", message, remedy)
 
 
-def _is_like_the_next(reading: Reading, vm: Vm, node: Node) -> bool:
+def _is_like_the_next(reading: Reading, vm: Vm) -> bool:
     """Not made from an older or a canary template, nor of another of a flexible MIG's types."""
-    settings, next_type = (
-        reading.info.settings if reading.info else {},
-        reading.machine and reading.machine.type,
-    )
-    if settings.get("instanceFlexibilityPolicy") and node.labels.get(TYPE_LABEL) != next_type:
-        return False
-    # One project can be named by its id or by its number.
-    made_from, wanted = (
-        url.partition("projects/")[2].partition("/")[2] for url in (vm.template, template_url(settings))
-    )
-    return made_from in ("", wanted)
+    if not (vm.origin and reading.info):
+        return True
+    mig = reading.info.settings
+    # A URL may name the project by its id or by its number.
+    ours, next_ones = (url.split("/")[-3:] for url in (vm.origin.template, template_url(mig)))
+    return ours == next_ones and vm.origin.machine_type in ("", machine_type_name(mig, {}))
 
 
 def _differences(
-    group: str, machine: Machine, nodes: Sequence[Node], taint_keys: Collection[str]
+    group: str, machine: Machine, nodes: Sequence[Node], autoscalers: Sequence[Settings]
 ) -> Iterator[Finding]:
     # A node shows no GPU until its driver is installed.
     node = max(nodes, key=lambda each: (each.allocatable.gpu > 0, each.created))
@@ -94,7 +88,7 @@ def _differences(
     on_all = {t for t in node.taints if all(t in each.taints for each in nodes)}
     lasting = {t for t in on_all if not any(word in t.key for word in _PASSING_TAINTS)}
     differing = (lasting - set(machine.taints)) | (set(machine.taints) - set(node.taints))
-    if taints := {t for t in differing if not is_temporary(t, taint_keys)}:
+    if taints := {t for t in differing if not any(each.is_temporary(t) for each in autoscalers)}:
         listed = some(f"{t.key}={t.value}:{t.effect}" for t in taints)
         message = f"{node.name} and the template of {group} differ in taints: {listed}"
         yield Finding(

@@ -12,6 +12,7 @@ from fleet.groups import Group, Machine
 from provider.catalogue import Catalogue
 from provider.compute import Denied, GceError, MigInfo, NotFound, Vm
 from provider.gce import Gce
+from provider.lineup import Lineup, LineupReader
 from provider.refusals import refusal
 from spillway import connect
 from spillway.checks import Finding, unless_any
@@ -46,6 +47,8 @@ class Reading:
     info: MigInfo | None = None
     vms: Sequence[Vm] = ()
     machine: Machine | None = None
+    alternatives: Sequence[Machine] = ()
+    """What else its next VM may turn out to be."""
     faults: list[Finding] = field(default_factory=list)
 
 
@@ -59,7 +62,8 @@ def read(gce: Gce, config: Config) -> list[Reading]:
         try:
             reading.info = listed.get(mig.id) or gce.mig(mig)
             reading.vms = gce.vms(mig)
-            reading.machine = catalogue.machine(config, reading.pool, reading.info)
+            lineup = LineupReader(catalogue, gce, config, reading.pool, reading.info).read({}, {}, Lineup())
+            reading.machine, reading.alternatives = lineup.next, lineup.alternatives
         except (GceError, ValueError) as error:
             reading.faults.append(_unread(reading, error, listed))
         return reading
@@ -134,11 +138,6 @@ def _settings(reading: Reading) -> Iterator[Finding]:
     for section, key, value, effect, better in _UNSETTLING:
         if info.settings.get(section, {}).get(key) == value:
             yield Finding("warning", f"{name} {effect}", f"set its {section}.{key} to {better}")
-    if len(info.settings.get("versions", ())) > 1 or info.settings.get("instanceFlexibilityPolicy"):
-        remedy = "give it one template and one machine type"
-        yield Finding(
-            "warning", f"{name} can make more than one kind of VM, and only one is planned for", remedy
-        )
     if machine and machine.estimated:
         remedy = f"set {' and '.join(machine.estimated)}, or the pool's price"
         yield Finding("warning", f"the price of {machine.type} in {name} is an estimate", remedy)

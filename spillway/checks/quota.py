@@ -1,5 +1,6 @@
 """Checks the project's quotas against what the elastic pools could grow to."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -62,9 +63,12 @@ def _shortfalls(
     left = {metric: max(0, limit - usage) for metric, (limit, usage) in limits.items() if limit >= 0}
     for reading in readings:
         pool, room = reading.pool.name, max(0, reading.pool.max - sizes[reading.pool.name])
-        for metric, amount in _taken(reading.machine, place, limits).items() if reading.machine else ():
-            needed[metric][pool] = max(amount * room, needed[metric].get(pool, 0))
-            if room and amount > left.get(metric, amount):
+        machines = filter(None, (reading.machine, *reading.alternatives))
+        takings = [_taken(machine, place, limits) for machine in machines]
+        for metric in {metric for each in takings for metric in each}:
+            amounts = [each.get(metric, 0) for each in takings]
+            needed[metric][pool] = max(max(amounts) * room, needed[metric].get(pool, 0))
+            if room and min(amounts) > left.get(metric, math.inf):
                 stopped[metric].append(reading.mig.id)
     findings = []
     for metric in sorted(needed.keys() & left.keys()):

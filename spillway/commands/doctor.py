@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fleet import autoscaler
+from fleet.autoscaler import Command
 from fleet.config import Config
 from spillway import autoscalers, config_file, connect, needs, terminal
 from spillway.autoscalers import Autoscaler
@@ -132,26 +134,25 @@ class _Examination:
             yield Finding("error", f"the cluster cannot be read: {error}", remedy)
         else:
             if self._readings or not any(pool.migs for pool in self._config.pools):
-                keys = {key for each in (*self._autoscalers(), *self._pods) for key in each.taint_keys}
-                yield from nodes.check(self._config, seen, self._readings, keys)
+                flagged = [autoscaler.settings(each.command) for each in (*self._autoscalers(), *self._pods)]
+                yield from nodes.check(self._config, seen, self._readings, flagged)
             if self._config.load:
                 yield from cluster.usage(kube, self._config.load, seen)
 
     def _autoscalers(self) -> list[Autoscaler]:
         """Those that Spillway runs beside, or would. The pods that a dry run sees are another install's."""
-        stated = self._config.autoscaler
+        stated = Command(self._config.autoscaler.version, self._config.autoscaler.flags)
         if self._given_flags is not None:
-            return [Autoscaler("", "the autoscaler", "", self._given_flags.split())]
-        if self._pods and not self._dry_run:
+            stated = Command(words=tuple(self._given_flags.split()))
+        elif self._pods and not self._dry_run:
             return self._pods
-        return (
-            [] if stated.flags is None else [Autoscaler("", "the autoscaler", stated.version, stated.flags)]
-        )
+        return [] if stated.words is None else [Autoscaler("", "the autoscaler", stated)]
 
     def _autoscaler(self) -> Iterator[Finding]:
         if found := self._autoscalers():
             for each in found:
-                yield from setup.autoscaler(self._config, each.pod, each.version, each.flags, self._watching)
+                version = each.command.version
+                yield from setup.autoscaler(self._config, each.pod, version, each.flags, self._watching)
         elif self._dry_run:
             yield Finding("skipped", "a dry run needs none")
         else:

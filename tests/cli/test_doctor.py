@@ -129,6 +129,21 @@ def test_a_quota_with_no_room_for_one_vm_is_said_to_stop_its_group(install, comp
     assert f"{SMALL} cannot grow at all -> ask for a limit of 3" in complaint
 
 
+def test_a_disk_of_no_stated_type_counts_as_its_machines_default(install, complaints):
+    install.cloud.set_template(SMALL, instance_template("n4-standard-4", disk_type=""))
+    install.cloud.quotas["us-central1", "HDB_TOTAL_GB"] = 299
+    (complaint,) = complaints()
+    assert "HDB_TOTAL_GB in us-central1 has 299 left, and pool small needs 300" in complaint
+
+
+def test_a_canary_counts_for_quota_and_is_no_fault(install, complaints):
+    install.cloud.set_template(SMALL, "n2-standard-8", canary=1)
+    assert complaints() == []
+    install.cloud.quotas["us-central1", "N2_CPUS"] = 0
+    (complaint,) = complaints()
+    assert "pool small needs 24 to reach its max ->" in complaint
+
+
 def test_a_role_that_cannot_read_the_project_still_passes(install, spillway):
     install.cloud.fail("denied", on="getProject", times=None)
     result = spillway("doctor", "--strict")

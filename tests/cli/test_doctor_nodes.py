@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.autoscaler import Command, settings
 from fleet.cluster import Cluster, Host, Node
 from fleet.constraints import Taint
 from fleet.machines import GPU_LABEL
 from sandbox.emulator import instance_template
 from spillway import config_file, connect
-from spillway.autoscalers import Autoscaler
 from spillway.checks import nodes, project
 
 SMALL = "us-central1-a/small"
@@ -17,7 +17,7 @@ FLAGS = (
     "--startup-taint=acme.io/a --startup-taint acme.io/b --status-taint=acme.io/c --ignore-taint=acme.io/d"
 )
 PREFIXED = [f"{kind}-taint.cluster-autoscaler.kubernetes.io/x" for kind in ("startup", "status", "ignore")]
-TEMPORARY = [*PREFIXED, *(f"acme.io/{letter}" for letter in "abcd")]
+TEMPORARY = [*PREFIXED, "node.cilium.io/agent-not-ready", *(f"acme.io/{letter}" for letter in "abcd")]
 
 
 class Group:
@@ -48,8 +48,8 @@ class Group:
         self.hosts[vm.name] = Host(node)
 
     def findings(self):
-        keys = Autoscaler("", "", "", FLAGS.split()).taint_keys
-        found = nodes.check(self.config, Cluster(self.hosts), project.read(self.gce, self.config), keys)
+        flagged = [settings(Command(words=tuple(FLAGS.split())))]
+        found = nodes.check(self.config, Cluster(self.hosts), project.read(self.gce, self.config), flagged)
         return [f"{each.level}: {each.message}" for each in found]
 
     def matches(self):
@@ -120,4 +120,16 @@ def test_a_canary_is_not_held_against_the_main_template(group):
     group.join()
     group.template(canary=1, taints=["tier=b:NoSchedule"])
     group.join(lambda machine: replace(machine, allocatable=machine.allocatable._replace(cpu=1000)))
+    assert group.matches()
+
+
+def test_a_flexible_migs_fallback_type_is_not_held_against_its_first_choice(group):
+    ranked = {
+        "a": {"machineTypes": ["n2-standard-4"], "rank": 0},
+        "b": {"machineTypes": ["e2-standard-8"], "rank": 1},
+    }
+    group.cloud.add_mig(SMALL, "n2-standard-4", instanceFlexibilityPolicy={"instanceSelections": ranked})
+    group.join()
+    group.cloud.stock_out(machine="n2")
+    group.join(lambda machine: replace(machine, allocatable=machine.allocatable._replace(cpu=7910)))
     assert group.matches()
