@@ -23,12 +23,7 @@ CONTROLLERS = (
     "persistentvolume-binder,pvc-protection,pv-protection"
 )
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
-_AUDIT = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["RequestReceived"],
-    "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}],
-}
+_AUDIT = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"]}
 # Less garbage collection, as several control planes may share a small machine.
 _LIGHT = {"GOGC": "200"}
 
@@ -50,6 +45,7 @@ class ControlPlane:
         self.ca = folder / "certs" / "apiserver.crt"
         self.tokens = {user + how: secrets.token_hex(16) for user in USERS for how in ("", "+confined")}
         self.kube = self.client("admin")
+        self.audit_reads = True
 
     def start(self):
         """Only etcd and the API server. `start_scheduler` and `start_controllers` add the rest."""
@@ -69,7 +65,9 @@ class ControlPlane:
             serialization.NoEncryption(),
         )
         (self.folder / "accounts.key").write_bytes(key)
-        (self.folder / "audit.yaml").write_text(json.dumps(_AUDIT))
+        logged = {"level": "Metadata"} | ({} if self.audit_reads else {"verbs": _WRITES})
+        rules = [{"level": "None", "users": ["system:apiserver"]}, logged]
+        (self.folder / "audit.yaml").write_text(json.dumps(_AUDIT | {"rules": rules}))
         rows = [f"{self.tokens[user]},{user},{user},system:masters\n" for user in USERS]
         rows += [f"{self.tokens[f'{user}+confined']},{user},{user}\n" for user in USERS]
         (self.folder / "tokens.csv").write_text("".join(rows))

@@ -67,26 +67,9 @@ class Kubelet:
         return self.former_kinds.get(vm.template) or self.kinds[vm.mig][1]
 
     def register(self, name, pool, kind, zone, provider_id=""):
-        labels = {
-            POOL: pool,
-            "kubernetes.io/hostname": name,
-            "kubernetes.io/os": "linux",
-            "kubernetes.io/arch": kind.architecture,
-            "node.kubernetes.io/instance-type": kind.type,
-            "topology.kubernetes.io/region": region_of(zone),
-            "topology.kubernetes.io/zone": zone,
-        }
-        both = {"pods": "110"} | ({} if kind.driver_time else _gpus(kind))
-        node = {
-            "metadata": {"name": name, "labels": labels | kind.labels},
-            "spec": {"providerID": provider_id, "taints": _taints(*kind.taints, *kind.startup_taints)},
-            "status": {
-                "capacity": both | {"ephemeral-storage": "98831908Ki"} | kind.capacity,
-                "allocatable": both | {"ephemeral-storage": "91083486262"} | kind.allocatable,
-                "addresses": [{"type": "InternalIP", "address": str(next(self._addresses))}],
-                "conditions": [_ready(not self.not_ready_for)],
-            },
-        }
+        node = node_body(name, pool, kind, zone, provider_id)
+        node["status"]["addresses"] = [{"type": "InternalIP", "address": str(next(self._addresses))}]
+        node["status"]["conditions"] = [_ready(not self.not_ready_for)]
         with self._lock, unless(409):
             ready_at = time.monotonic() + self.not_ready_for
             self._ready_at[name] = ready_at if self.not_ready_for else 0
@@ -225,6 +208,28 @@ class Kubelet:
         status["conditions"] = [_ready(ready, heartbeat=False)]
         body = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": status}
         self.kube.patch(f"pods/{meta['name']}/status", body, meta["namespace"], "strategic-merge")
+
+
+def node_body(name, pool, kind, zone, provider_id=""):
+    """A Node as it registers."""
+    labels = {
+        POOL: pool,
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": kind.architecture,
+        "node.kubernetes.io/instance-type": kind.type,
+        "topology.kubernetes.io/region": region_of(zone),
+        "topology.kubernetes.io/zone": zone,
+    }
+    both = {"pods": "110"} | ({} if kind.driver_time else _gpus(kind))
+    return {
+        "metadata": {"name": name, "labels": labels | kind.labels},
+        "spec": {"providerID": provider_id, "taints": _taints(*kind.taints, *kind.startup_taints)},
+        "status": {
+            "capacity": both | {"ephemeral-storage": "98831908Ki"} | kind.capacity,
+            "allocatable": both | {"ephemeral-storage": "91083486262"} | kind.allocatable,
+        },
+    }
 
 
 def _ended(pod):

@@ -42,7 +42,10 @@ class Replica:
         return {
             "image": {"repository": "spillway"},
             "configFile": yaml.safe_dump(config),
-            "autoscaler": {"version": release_of(binary) if binary else ""},
+            "autoscaler": {
+                "version": release_of(binary) if binary else "",
+                "extraFlags": self.world.extra_flags,
+            },
             "ports": self.ports,
             "listenAddress": "127.0.0.1",
             "hostNetwork": True,

@@ -50,7 +50,7 @@ class NodeKind:
         )
 
 
-def _standard(cores, price):
+def standard(cores, price=None):
     """Allocatable is 0.1 CPU and 2 GiB short of the machine's size."""
     mib = cores * 4096
     kernel = round(mib * (1 / 64 + 0.00175) + 80)
@@ -69,4 +69,4 @@ TINY = NodeKind(
     {"cpu": "940m", "memory": "2806Mi"},
     "cpu=1060m,memory=1024Mi",
 )
-S, M, L = _standard(4, 0.14), _standard(8, 0.28), _standard(16, 0.56)
+S, M, L = standard(4, 0.14), standard(8, 0.28), standard(16, 0.56)

@@ -13,10 +13,19 @@ import requests
 
 # Without this, a test run that is killed would leave a control plane behind.
 _DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
-# A port is chosen well before it is bound, so each worker has its own and takes them in turn.
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_OURS = range(12000 + _WORKER, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
-_ports = itertools.cycle(random.SystemRandom().sample(_OURS, len(_OURS)))
+
+
+def share_ports(worker, workers):
+    """A port is chosen well before it is bound, so each worker has its own and takes them in turn."""
+    global _ports
+    ours = range(12000 + worker, 32000, workers)
+    _ports = itertools.cycle(random.SystemRandom().sample(ours, len(ours)))
+
+
+share_ports(
+    int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")),
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")),
+)
 
 
 class Process:

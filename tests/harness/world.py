@@ -36,6 +36,8 @@ class World(contextlib.ExitStack):
         self.config = {"project": self.cloud.project, "pools": []}
         self.watch_cluster = True
         """Off, Spillway is a provider and expander alone."""
+        self.extra_flags = {}
+        """The chart's `autoscaler.extraFlags`. Spillway is told of these, unlike those given to `start`."""
         self.plane = ControlPlane(folder)
         self.kube = self.plane.kube
         self.kubelet = Kubelet(self.plane.client("kubelet"), self.cloud)
@@ -239,8 +241,12 @@ class World(contextlib.ExitStack):
         goal = self.replica.loops() + count + 1
         self.until(lambda: self.replica.loops() >= goal, 120 + 10 * count, f"{count} autoscaler loops")
 
+    @property
+    def processes(self):
+        return [*self.plane.processes.values(), *self._processes]
+
     def check(self):
-        for process in (*self.plane.processes.values(), *self._processes):
+        for process in self.processes:
             process.check()
         if self.kubelet.error:
             raise self.kubelet.error
