@@ -18,11 +18,11 @@ def only_on(world, *names):
     world.until(lambda: not any(taints(world, name) for name in others), what="the cordons to lift")
 
 
-def add_a_fixed_replica(world, app):
+def add_a_fixed_replica(world, app, resource="deployments"):
     """A second replica, on a new fixed node, so that the first can move with no outage."""
     world.fixed("base", 1, S)
     with only_on(world, *world.nodes("base")):
-        world.scale(app, 2)
+        world.scale(app, 2, resource=resource)
         world.until(lambda: world.ready(app) == 2)
 
 
@@ -41,6 +41,11 @@ def taints(world, name):
 def states(world, pool):
     nodes = world.nodes(pool).items()
     return {name: node["metadata"].get("annotations", {}).get(marks.STATE) for name, node in nodes}
+
+
+def code(world, name):
+    """Why Spillway keeps or releases a node."""
+    return next(each["code"] for each in world.replica.get("/nodes").json()["nodes"] if each["name"] == name)
 
 
 def costs(world, app):

@@ -3,7 +3,7 @@
 import pytest
 
 from fleet import marks
-from tests.e2e.scenes import add_a_fixed_replica, pods_on, states
+from tests.e2e.scenes import add_a_fixed_replica, code, pods_on, states
 from tests.harness import L, M, S
 
 
@@ -44,7 +44,7 @@ def test_c22_a_node_is_not_swapped_to_save_two_percent(world):
     world.start()
     world.loops(30)
 
-    assert "needed" in world.replica.command("explain", *world.nodes("medium")).stdout
+    assert code(world, *world.nodes("medium")) == "needed"
     assert list(states(world, "medium").values()) == [marks.HELD]
     assert (world.cloud.writes, world.evictions()) == ([], [])
 
