@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from fleet import marks
 from fleet.cluster import Node, Shape
 from fleet.constraints import NAME_FIELD, Selector, Taint, tolerates
 from fleet.groups import Machine
@@ -20,9 +21,10 @@ def suits(shape: Shape, labels: Mapping[str, str], taints: Iterable[Taint], name
 
 
 def takes(empty: Machine | Node, shape: Shape) -> bool:
-    """Whether a pod could run on a node that had no others."""
+    """Whether a pod could run on a node that had no others. One that we have closed opens when needed."""
     name = empty.name if isinstance(empty, Node) else ""
-    return empty.allocatable.holds(shape.requests) and suits(shape, empty.labels, empty.taints, name)
+    taints = (taint for taint in empty.taints if taint != marks.CLOSED)
+    return empty.allocatable.holds(shape.requests) and suits(shape, empty.labels, taints, name)
 
 
 def copies(free: Resources, requests: Resources) -> int:

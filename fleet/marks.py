@@ -35,7 +35,7 @@ STEERING = (ELASTIC, LAST)
 BUSY = Taint(TAINT_PREFIX + "busy", "true", "PreferNoSchedule")
 HOT = Taint(TAINT_PREFIX + "hot", "true", "NoSchedule")
 CLOSED = Taint(TAINT_PREFIX + "closed", "true", "NoSchedule")
-"""On a released node that has pods, so that no more arrive to be evicted with them."""
+"""On a released node that has pods, so that no more arrive to be evicted with them; and in a rollout."""
 STARTING = Taint(
     "startup-taint.cluster-autoscaler.kubernetes.io/spillway-starting", "true", "PreferNoSchedule"
 )

@@ -18,6 +18,7 @@ from fleet.plan import Advice, NodeMarks, Plan, Verdict
 from fleet.release import Releaser, must_close
 from fleet.replacement import Replacer
 from fleet.review import Review
+from fleet.rollouts import Rollouts
 from fleet.rooms import Surveyor
 from fleet.scene import Scene, Site
 from fleet.space import Space
@@ -39,6 +40,7 @@ class Planner:
         self._caution = Caution()
         self._releaser = Releaser()
         self._replacer = Replacer()
+        self._rollouts = Rollouts()
         self._cost_rates = Rates()
 
     def plan(self, scene: Scene) -> Plan:
@@ -82,6 +84,8 @@ class Planner:
             review.wake(schedules.next_change(pool, scene.now))
         review.wake(utilisation.next_change(scene))
 
+        closed = self._rollouts.closed(scene, space.receiving)
+        steered |= {name: (*steered.get(name, ()), marks.CLOSED) for name in closed}
         swapping = self._replacer.annotations()
         nodes = {
             s.name: _verdict(s, review, heat, steered.get(s.name, ()), swapping.get(s.name, ()))
@@ -93,6 +97,8 @@ class Planner:
         vetted = frozenset([pod.uid for host in going for pod in host.pods])
         advice = replace(advice, released=released, vetted=vetted, floors=self._replacer.floors)
         advice = self._capper.cap(scene, advice, space.receiving)
+        if closed:
+            advice = replace(advice, caps=scene.sizes)
         advice, orders = head_start.order(review, advice, self._capper.bought_at)
         review.wake(min(self._capper.wake_at, self._metronome.wake_at))
         return Plan(
@@ -120,7 +126,7 @@ def _verdict(
     else:
         state, code, reason = "", "unmanaged", "it is in no pool"
     taints = steered + heat.taints.get(site.name, ())
-    if state == marks.RELEASED and must_close(site):
+    if state == marks.RELEASED and must_close(site) and marks.CLOSED not in taints:
         taints += (marks.CLOSED,)
     if site.awaits:
         taints += (marks.STARTING,)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet import marks
+from fleet.autoscaler import is_temporary
 from fleet.config import Config
 from fleet.config.pools import Pool
 from fleet.constraints import HOST_LABEL
@@ -102,7 +103,9 @@ def node_bytes(group_id: str, machine: Machine) -> bytes:
         metadata=kube_pb2.ObjectMeta(
             name=name, labels={**machine.labels, HOST_LABEL: name}, annotations={GROUP_ANNOTATION: group_id}
         ),
-        spec=kube_pb2.NodeSpec(taints=[kube_pb2.Taint(**taint._asdict()) for taint in machine.taints]),
+        spec=kube_pb2.NodeSpec(
+            taints=[kube_pb2.Taint(**taint._asdict()) for taint in machine.taints if not is_temporary(taint)]
+        ),
         status=kube_pb2.NodeStatus(
             capacity=_resource_list(machine.capacity, machine.extended),
             allocatable=_resource_list(machine.allocatable, machine.extended),

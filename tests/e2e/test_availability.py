@@ -122,7 +122,9 @@ def test_a_rollout_leaves_the_fixed_nodes_full_and_evicts_nothing(world, record_
     world.fixed("base", 2, M)
     world.elastic("burst", M, idle_time="60s")
     world.start()
-    world.deploy("web", 40, cpu="850m", memory="100Mi", annotations={"test/ready-in": "6"})
+    world.deploy(
+        "web", 40, cpu="850m", memory="100Mi", annotations={"test/ready-in": "6", "test/stops-in": "5"}
+    )
     world.until(lambda: world.ready("web") == 40)
     before = pods_on(world, world.nodes("base"))
     time.sleep(3)
