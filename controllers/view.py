@@ -99,8 +99,9 @@ class View:
         return self._pods.objects.get(uid)
 
     def residents(self, node: str) -> tuple[str, ...]:
-        """The UIDs of a node's pods. It takes no lock, so that no gRPC call waits for a snapshot."""
-        return tuple(self._pods_on.get(node, ()))
+        """The UIDs of a Ready node's pods. It takes no lock, so that no gRPC call waits for a snapshot."""
+        found = self.node(node)
+        return () if found and not found.ready else tuple(self._pods_on.get(node, ()))
 
     def snapshot(self) -> Cluster:
         """The very same object for as long as nothing changes."""

@@ -11,17 +11,18 @@ from functools import cached_property
 from fleet import quantity
 from fleet.blockers import Blocker
 from fleet.cluster import Host, Pod, Shape, WorkloadId
-from fleet.scene import Scene
+from fleet.groups import Machine
+from fleet.scene import Scene, Site
 
-STOCK_THRESHOLD = 0.5
 STARTING_FOR = 600.0
 """A pod that is not Ready at this age is taken to be broken, and no longer waited for."""
 
 
-def is_underused(host: Host) -> bool:
+def is_underused(site: Site) -> bool:
     """Whether the stock autoscaler would consider the node at all."""
-    sizes = zip(host.used[:3], host.node.allocatable, strict=False)
-    return all(used < STOCK_THRESHOLD * size for used, size in sizes if size)
+    threshold = (site.machine or Machine).drain_threshold
+    sizes = zip(site.host.used[:3], site.host.node.allocatable, strict=False)
+    return all(used < threshold * size for used, size in sizes if size)
 
 
 class Availability:

@@ -77,6 +77,8 @@ class Capper:
         self._orders = [order for order in self._orders if order[0] <= scene.now < order[0] + TRUST]
         if not (pods := _hopeful(scene)):
             return advice
+        if scene.coming and not any(group.problem for group in scene.groups.values() if group.elastic):
+            advice = replace(advice, short=_is_short(scene, advice, pods))
         if any(not pod.node and _is_closed(scene, name) for name, pod in receiving.items()):
             return replace(advice, caps=sizes)  # The node opens again in a moment.
         starting = Counter(site.group.id for site in scene.elastic if site.group and is_due(site, scene.now))
@@ -94,6 +96,12 @@ class Capper:
             return replace(advice, caps=scene.sizes)
         caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.coming))
         return replace(advice, caps=caps, in_step=plain)
+
+
+def _is_short(scene: Scene, advice: Advice, pods: list[Pod]) -> bool:
+    machines = [group.machine for group in scene.groups.values() if group.can_grow and group.machine]
+    left = uncovered(scene, advice, pods, scene.coming)[:MOST_SHAPES]
+    return any(fit.takes(machine, shape) for shape, _ in left for machine in machines)
 
 
 def _is_closed(scene: Scene, name: str) -> bool:

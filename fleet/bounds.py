@@ -157,6 +157,11 @@ def bounds(config: Config, groups: Sequence[Group], advice: Advice, now: float) 
     return result
 
 
+def is_short(groups: Sequence[Group], advice: Advice, now: float) -> bool:
+    """Whether pods are known to need more than all that is on order."""
+    return advice.short and is_fresh(advice, now) and not any(_bought(g, advice) for g in groups if g.elastic)
+
+
 def _bought(group: Group, advice: Advice) -> int:
     """The nodes added since the advice was given, whatever has been removed."""
     then = advice.groups.get(group.id, group)

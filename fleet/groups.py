@@ -27,6 +27,10 @@ class Machine:
     quota: Mapping[str, int] = field(default_factory=dict)
     """What it takes of each of Compute Engine's standard quotas."""
     price_sources: frozenset[Source] = frozenset()
+    unneeded_time: float = 0.0
+    """How long its template asks the autoscaler to keep an unneeded node, if it does."""
+    drain_threshold: float = 0.5
+    """The utilisation below which the stock autoscaler would drain it."""
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,6 @@ def judge_unready(review: Review, site: Site, blocked: bool) -> None:
         review.hold(site, "starting", "it is still starting")
         review.wake(node.created + BOOT_ALLOWANCE)
     elif blocked and now < node.ready_changed + RECOVERY_ALLOWANCE:
-        # Were it released, the autoscaler could drain it the moment it recovered, before we held it again.
         review.verdicts[site.name] = ("", "unready", "it is not Ready, but its pods may yet carry on")
         review.wake(node.ready_changed + RECOVERY_ALLOWANCE)
     else:

@@ -14,7 +14,7 @@ from fleet.config.fields import Portion
 from fleet.config.machines import Prices, Template
 from fleet.config.migs import region_of
 from fleet.config.pools import Pool
-from fleet.constraints import ZONE_LABEL, Taint
+from fleet.constraints import TYPE_LABEL, ZONE_LABEL, Taint
 from fleet.groups import Machine
 from fleet.machine_types import LOCAL_SSD_GIB, MachineType, parse_type
 from fleet.price_table import PriceTable, built_in
@@ -23,7 +23,6 @@ from fleet.quantity import GIB, KIB, MIB
 from fleet.resources import Extended, Resources
 
 GPU_LABEL = "cloud.google.com/gke-accelerator"
-TYPE_LABEL = "node.kubernetes.io/instance-type"
 DEFAULT_REGION = "us-central1"
 """For a machine that is in no zone, as in a benchmark."""
 DEFAULT_BOOT_DISK = Disk("pd-balanced", 100)
@@ -67,6 +66,8 @@ class Kubelet:
     """How many local SSDs hold ephemeral storage."""
     storage_on_boot_disk: bool = True
     extended: Extended = ()
+    unneeded_time: float = Machine.unneeded_time
+    drain_threshold: float = Machine.drain_threshold
 
 
 def machine_of(
@@ -119,6 +120,8 @@ def machine_of(
         extended=kubelet.extended,
         quota=quotas.usage(vm.type, vm.gpu_type, vm.gpus, vm.disks, vm.external_addresses),
         price_sources=quote.sources,
+        unneeded_time=kubelet.unneeded_time,
+        drain_threshold=kubelet.drain_threshold,
     )
 
 

@@ -101,6 +101,8 @@ class Advice:
     """The groups as they were when those floors and caps were set."""
     in_step: bool = False
     """Once any group has grown, nothing more is bought until the next plan."""
+    short: bool = False
+    """Some pending pods need more than the nodes on order."""
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""

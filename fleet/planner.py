@@ -94,7 +94,8 @@ class Planner:
         let_go = (site for site in scene.elastic if nodes[site.name].marks.state == marks.RELEASED)
         going = [site.host for site in let_go if site.leaving or self._releaser.is_sealed(site, scene.now)]
         released = frozenset([host.node.provider_id for host in going])
-        vetted = frozenset([pod.uid for host in going for pod in host.pods])
+        # A dead node's pods are not vetted, so it is safe again from the instant that it recovers.
+        vetted = frozenset([pod.uid for host in going if host.node.ready for pod in host.pods])
         advice = replace(advice, released=released, vetted=vetted, floors=self._replacer.floors)
         advice = self._capper.cap(scene, advice, space.receiving)
         if closed:

@@ -83,7 +83,7 @@ class Releaser:
         candidates, draining, self._doubts = [], list[Pod](), {}
         for site in scene.elastic:
             blocker = blocked.get(site.name)
-            if blocker and is_underused(site.host) and review.blockers.is_doubtful(site.host):
+            if blocker and is_underused(site) and review.blockers.is_doubtful(site.host):
                 self._doubts[site.name], blocker = blocker, None
             if site.leaving:
                 review.release(site, "leaving", "the autoscaler is removing it")
@@ -119,7 +119,7 @@ class Releaser:
             trial = space.trial([site]) if space.could_hold(site) else None
             doubt = self._doubts.get(name)
             # We are warier than the autoscaler. Where that alone keeps a node, its rule is the fallback.
-            wary = trial and trial.stuck and not trial.fault and is_underused(site.host)
+            wary = trial and trial.stuck and not trial.fault and is_underused(site)
             if wary and not (lax := space.lax_trial(site)).stuck:
                 doubt, trial = doubt or holds.objection(review, site, trial, site.price), lax
             if space.effort < 0 and site.host.evictees:
@@ -182,10 +182,10 @@ class Releaser:
 
     def _would_stock(self, review: Review, site: Site) -> bool:
         """Whether the stock autoscaler would by now drain a node whose pods fit elsewhere."""
-        if not (site.host.evictees and is_underused(site.host)):
+        if not (site.host.evictees and is_underused(site)):
             return False
         since = self._next.underused[site.name] = self._last.underused.get(site.name, review.scene.now)
-        due = max(since, self._grown_at) + pool_of(site).pace.disruptive_idle_time
+        due = max(since, self._grown_at) + _stock_wait(site)
         review.wake(due)
         return review.scene.now >= due
 
@@ -212,6 +212,7 @@ class Releaser:
             return Blocker("job", f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
         pool = pool_of(site)
         pace = pool.pace_at(review.payoff.tempo.leisure(pool.name))
+        pace = pace._replace(idle_time=max(pace.idle_time, site.asked_idle_time))
         cooled = site.host.node.created + pace.cooldown
         cost = upset(site, pace) + _regret(review, site, moves, saving)
         patient = pool.thrift or pool.workload_class or not stock
@@ -270,8 +271,12 @@ def must_close(site: Site) -> bool:
     return bool(site.host.evictees) and site.host.node.ready
 
 
+def _stock_wait(site: Site) -> float:
+    return max(pool_of(site).pace.disruptive_idle_time, site.asked_idle_time)
+
+
 def _until_stock(site: Site) -> str:
-    wait = quantity.show_seconds(pool_of(site).pace.disruptive_idle_time)
+    wait = quantity.show_seconds(_stock_wait(site))
     return f"; it goes once it has been under half full, with nothing bought, for {wait}"
 
 

@@ -34,6 +34,13 @@ class Site(NamedTuple):
     """What it lacks of its template, such as a GPU driver, while it starts."""
 
     @property
+    def asked_idle_time(self) -> float:
+        """The idle time that its instance template asks for, unless its pool states one."""
+        return (
+            self.machine.unneeded_time if self.machine and self.pool and self.pool.idle_time is None else 0.0
+        )
+
+    @property
     def starting(self) -> bool:
         return bool(self.awaits) or self.host.node.starting
 

@@ -50,7 +50,7 @@ class Scout:
         self._offered = {s.name: self._offered.get(s.name, now) for s in (proposal.old if proposal else ())}
         if proposal is None:
             return None
-        idle = max([pool_of(site).pace.idle_time for site in proposal.old])
+        idle = max([max(pool_of(site).pace.idle_time, site.asked_idle_time) for site in proposal.old])
         ripe_at = min(self._offered.values()) + max(idle, patience(proposal.cost, proposal.saving))
         if now < ripe_at:
             self._ripe_at = ripe_at

@@ -52,7 +52,7 @@ class Provider:
         """`watching` says that a cluster is configured. The callbacks run under a lock, and must be quick."""
         self.watching, self.dry_run, self.clock = watching, dry_run, clock
         self.residents: Callable[[str], Iterable[str]] = lambda _: ()
-        """The UIDs of the pods on a node, straight from the cluster watch."""
+        """The UIDs of the pods on a Ready node, straight from the cluster watch."""
         self.record_deletion: Callable[[Iterable[str]], bool] = lambda _: False
         """Blocks to note in the cluster that these nodes are to be deleted, and says whether it could."""
         self.view = View()

@@ -54,6 +54,7 @@ class KubeEnv:
         max_pods = self._setting("max_pods", "MAX_PODS_PER_NODE", "max-pods") or labels.get(_MAX_PODS_LABEL)
         ssds = self._vars.get("ephemeral_storage_local_ssd_count")
         system = self._vars.get("os_distribution") or image
+        options = _pairs(self._vars.get("autoscaling_options", ""))
         return Kubelet(
             os=self._vars.get("os") or ("windows" if "windows" in system else "linux"),
             distribution="ubuntu" if re.search("ubuntu|debian", system) else "cos",
@@ -66,6 +67,10 @@ class KubeEnv:
             storage_ssds=_read(ssds, _count, 0),
             storage_on_boot_disk=self._vars.get("BLOCK_EPH_STORAGE_BOOT_DISK") != "true",
             extended=self._extended(labels),
+            unneeded_time=_read(options.get("scaledownunneededtime"), quantity.seconds, 0.0),
+            drain_threshold=_read(
+                options.get("scaledownutilizationthreshold"), float, _DEFAULTS.drain_threshold
+            ),
         )
 
     def _setting(self, var: str, env: str, flag: str) -> str:

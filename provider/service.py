@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from fleet import bounds, machines, prices
-from fleet.constraints import ZONE_LABEL
+from fleet.constraints import TYPE_LABEL, ZONE_LABEL
 from fleet.resources import amounts, pod_demand
 from protos import kube_pb2, objects
 from protos import provider_pb2 as pb
@@ -103,7 +103,7 @@ class Service:
         key, annotations = node.providerID, node.annotations
         if SYNTHETIC not in annotations:
             if not node.name.startswith(_IMAGINED):
-                provider.note_node(key, Sighting(True, node.labels.get(machines.TYPE_LABEL, "")))
+                provider.note_node(key, Sighting(True, node.labels.get(TYPE_LABEL, "")))
         elif annotations[SYNTHETIC] == "unregistered":
             provider.note_node(key, Sighting(False))
         group_id = view.homes.get(key, "")
@@ -251,13 +251,11 @@ class Service:
         group_id = group_id or max((each for each in priced if each in node.name), key=len, default="")
         if group_id in priced:
             return priced[group_id]
-        if machines.TYPE_LABEL not in node.labels:
-            raise ValueError(f"node {node.name[:200]!r} is in no pool and has no {machines.TYPE_LABEL} label")
+        if TYPE_LABEL not in node.labels:
+            raise ValueError(f"node {node.name[:200]!r} is in no pool and has no {TYPE_LABEL} label")
         zone = node.labels.get(ZONE_LABEL) or next((group.zone for group in view.groups if group.zone), "")
         own, table = self._provider.config.prices, self._provider.prices
-        return machines.named_machine(
-            node.labels[machines.TYPE_LABEL], zone=zone, prices=own, table=table
-        ).price
+        return machines.named_machine(node.labels[TYPE_LABEL], zone=zone, prices=own, table=table).price
 
     async def _attend(self) -> None:
         self._provider.attend()

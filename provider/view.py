@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fleet.bounds import Bounds, bounds
+from fleet.bounds import Bounds, bounds, is_short
 from fleet.config import Config
 from fleet.config.pools import Pool
 from fleet.groups import Group, Machine
@@ -100,7 +100,7 @@ class Viewer:
                 notices += _notices(ledger, groups[-1], now)
 
         limits = bounds(config, groups, advice, now)
-        for group in groups if pause else ():
+        for group in groups if pause and not is_short(groups, advice, now) else ():
             low, high, _ = limits[group.id]
             if high > (most := max(low, group.target)):
                 limits[group.id] = Bounds(low, most, pause)

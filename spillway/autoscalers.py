@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from fleet import ca_flags
-from fleet.autoscaler import NAME, Command, command_of
+from fleet.autoscaler import NAME, Command
 
 if TYPE_CHECKING:
     from controllers.kube import Kube
@@ -32,21 +32,6 @@ class _Metadata(msgspec.Struct):
     namespace: str = ""
 
 
-class _Container(msgspec.Struct):
-    image: str = ""
-    command: list[str] = []
-    args: list[str] = []
-
-
-class _PodSpec(msgspec.Struct):
-    containers: list[_Container] = []
-
-
-class _Pod(msgspec.Struct):
-    metadata: _Metadata
-    spec: _PodSpec
-
-
 class _LeaseSpec(msgspec.Struct, rename="camel"):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
@@ -60,11 +45,12 @@ class _Lease(msgspec.Struct):
 
 def pods(kube: "Kube", namespace: str = "") -> Iterator[Autoscaler]:
     """Those that have not finished. Raises KubeError."""
+    from controllers import objects, wire
+
     path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
-    for pod in kube.list(path, _Pod, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
-        for container in pod.spec.containers:
-            if command := command_of(container.image, container.command + container.args):
-                yield Autoscaler(pod.metadata.namespace, pod.metadata.name, command)
+    for pod in kube.list(path, wire.Launch, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
+        for command in objects.autoscalers_in(pod):
+            yield Autoscaler(pod.metadata.namespace, pod.metadata.name, command)
 
 
 def leader(kube: "Kube", now: float) -> str:

@@ -48,7 +48,7 @@ def test_a_record_is_void_once_its_drain_is_over(deletions, admin, view, began):
 def test_a_deletion_is_called_off_while_a_pod_is_on_the_node(deletions, admin, view):
     pod = pod_template("web", nodeName="n1")
     admin.create("pods", pod | {"metadata": {"name": "web"}})
-    eventually(lambda: view.residents("n1"))
+    eventually(lambda: view.snapshot().hosts["n1"].pods)
     assert deletions.review({VM}) == ([], [VM])
 
 

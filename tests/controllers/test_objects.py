@@ -178,3 +178,31 @@ def test_a_pod_that_has_other_arrangements_for_a_node_says_so():
 def test_a_device_claim_counts_as_a_claim(claim):
     assert pod(resourceClaims=[{"name": "gpu"} | claim]).shape.claims
     assert not pod().shape.claims
+
+
+def test_a_pod_that_says_it_is_a_daemon_comes_and_goes_with_its_node():
+    assert pod("NodeAgent", {"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"}).shape.per_node
+
+
+def test_only_an_autoscaler_with_an_external_provider_is_taken_for_ours():
+    def command(image, *words):
+        return pod(containers=[container("1", image=image, args=words)]).autoscaler
+
+    ours = ("--cloud-provider=externalgrpc", "--v=4")
+    assert command("a.example/cluster-autoscaler:v1.36.1", *ours) == ("v1.36.1", ours)
+    assert command("a.example/cluster-autoscaler:v1.36.1", "--cloud-provider=gce") is None
+    assert command("a.example/other", *ours) is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "progressing", "rolling"),
+    [({}, "True", True), ({"paused": True}, "True", False), ({}, "False", False)],
+)
+def test_a_deployment_is_rolling_out_while_it_has_old_pods_and_makes_progress(spec, progressing, rolling):
+    status = {
+        "replicas": 5,
+        "updatedReplicas": 2,
+        "conditions": [{"type": "Progressing", "status": progressing}],
+    }
+    body = {"metadata": {"name": "web"}, "spec": spec, "status": status}
+    assert read_workload("Deployment", json.dumps(body).encode()).rolling == rolling

@@ -113,3 +113,25 @@ def test_a_release_does_not_outlive_the_spillway_that_made_it(world):
     assert world.deleted() == [empty]
     assert states(world, "burst") == {busy: marks.HELD}
     assert world.evictions() == []
+
+
+def test_marks_of_the_first_format_are_taken_up_and_a_users_annotation_among_them_stands(world):
+    world.elastic("burst", size=4)
+    held, released, pinned, busy = world.nodes()
+    world.job("report", nodeName=busy, **SMALL)
+    theirs = {marks.SCALE_DOWN_DISABLED: "true"}
+    old = theirs | {"spillway/state": "held"}
+    for name, notes in {
+        held: old,
+        released: {"spillway/state": "released"},
+        pinned: theirs,
+        busy: old,
+    }.items():
+        world.kube.patch(f"nodes/{name}", {"metadata": {"annotations": notes}})
+
+    world.start()
+    world.until(lambda: sorted(world.deleted()) == sorted([held, released]))
+    world.loops(5)
+
+    assert (annotations(world, pinned), world.evictions()) == (theirs, [])
+    assert annotations(world, busy) == {marks.STATE: marks.HELD, marks.FORMAT: "2"}

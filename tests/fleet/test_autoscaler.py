@@ -84,3 +84,11 @@ def test_a_head_start_waits_for_the_scale_up_delay(flags, first):
         next((age for age in range(1, 200) if run.wait() is not None and run.plan.advice.floors), None)
         == first
     )
+
+
+@pytest.mark.parametrize(("pool", "due"), [({}, 7200), ({"idle_time": "5m"}, 300)])
+def test_the_unneeded_time_in_a_template_stands_unless_the_pool_states_its_own(pool, due):
+    world = World().pool("warm", machine(4, 16, 0.14, unneeded_time=7200), **pool)
+    world.node("warm", name="n")
+    run = Run(world)
+    assert [run.wait(seconds)["n"] for seconds in (0, due - 1, 1)] == ["idle", "idle", "empty"]

@@ -107,3 +107,11 @@ def test_after_a_purchase_the_rest_of_a_batch_waits_for_a_new_plan_but_not_for_a
 
     assert (small_max(advice, 1), small_max(advice, 21)) == (0, 10)
     assert small_max(Planner().plan(world.scene(1)).advice, 1) == 10
+
+
+@pytest.mark.parametrize(("pods", "cpu", "short"), [(1, 3, False), (2, 3, True), (2, 99, False)])
+def test_advice_says_when_pods_need_more_than_an_earlier_leader_ordered(pods, cpu, short):
+    world = World().pool("s", S)
+    world.groups["s"]["target"] = 1
+    world.cluster_fields["pending"] = tuple(pod(shape(cpu), unschedulable=True) for _ in range(pods))
+    assert Planner().plan(world.scene(10)).advice.short == short

@@ -109,3 +109,11 @@ def test_a_closed_node_opens_for_a_pod_that_needs_it_and_nothing_is_bought_meanw
 def test_a_pod_that_no_taint_keeps_off_the_draining_node_is_not_moved(toleration, code):
     run = one_node(shape(1, tolerations=(toleration,), safe_to_evict="true"), fixed=True)
     assert run.wait(3600)["n"] == code
+
+
+def test_a_dead_node_is_safe_from_the_instant_that_it_recovers_with_its_pods():
+    run = one_node()
+    run.world.node("burst", shape(1), name="n", ready=False, ready_changed=START)
+    assert run.wait()["n"] == "dead"
+    assert run.plan.advice.released
+    assert is_kept(run)  # `View.residents` lists a node's pods only while it is Ready.

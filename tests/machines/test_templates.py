@@ -224,3 +224,14 @@ def test_the_node_carries_the_whole_machine():
     assert split(amounts(texts(node.status.allocatable))) == (machine.allocatable, machine.extended)
     assert split(amounts(texts(node.status.capacity))) == (machine.capacity, machine.extended)
     assert [(each.type, each.status) for each in node.status.conditions] == [("Ready", "True")]
+
+
+def test_a_templates_own_scale_down_options_are_read():
+    options = "scaledownunneededtime=2h,scaledownutilizationthreshold=0.2"
+    machine = build(env=f"AUTOSCALER_ENV_VARS: autoscaling_options={options};os=linux")
+    assert (machine.unneeded_time, machine.drain_threshold) == (7200, 0.2)
+
+
+def test_the_autoscaler_is_not_shown_a_startup_taint_that_it_does_not_know():
+    machine = build(stated={"taints": ["node.cilium.io/agent-not-ready=true:NoExecute", "team=a:NoSchedule"]})
+    assert [taint.key for taint in kube_pb2.Node.FromString(node_bytes("g", machine)).spec.taints] == ["team"]

@@ -1,6 +1,7 @@
 import pytest
 
 from fleet.config.migs import parse_mig
+from fleet.plan import Advice
 from provider.compute import Vm
 from provider.core import Target
 from provider.refusals import Refused, UnknownGroup
@@ -294,6 +295,8 @@ def test_a_slow_loop_is_no_takeover_while_its_reads_keep_coming(rig, read_every,
         provider.step()
     rig.run(2)
     assert rig.sizes(A) == (0, 1, most)
+    provider.advise(Advice(at=rig.now, short=True))
+    assert rig.sizes(A) == (0, 1, 10), "pods that need more do not wait for the earlier order"
 
 
 @pytest.mark.parametrize("status", [400, 404])
