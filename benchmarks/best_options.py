@@ -18,11 +18,11 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from expander import server
 from expander.service import Expander
+from fleet.catalog.machines import named_machine
 from fleet.config import Config, servers
-from fleet.groups import Group
-from fleet.machines import named_machine
-from fleet.plan import Advice
-from fleet.quantity import MIB
+from fleet.core.quantity import MIB
+from fleet.model.groups import Group
+from fleet.plan import ProviderPolicy
 from protos import expander_pb2, kube_pb2
 from protos.objects import pod_bytes
 
@@ -67,7 +67,7 @@ def serve(real, directory, pipe):
     """Serve until told to stop, answering each question with the worst stall since the last."""
 
     async def run():
-        service = Expander(lambda: (CONFIG, GROUPS, Advice())) if real else Receiver()
+        service = Expander(lambda: (CONFIG, GROUPS, ProviderPolicy())) if real else Receiver()
         listening = await server.start(service, servers.Expander(listen="127.0.0.1:0", cert_dir=directory))
         pipe.send((listening.port, listening.cert))
         stall = 0.0

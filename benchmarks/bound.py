@@ -18,11 +18,11 @@ import click
 import highspy
 
 from benchmarks import traces
-from fleet import fit
-from fleet.floor import floor_cost
-from fleet.quantity import HOUR
-from fleet.resources import Resources, total
-from sandbox.simulator.engine import Simulation
+from fleet.core.quantity import HOUR
+from fleet.core.resources import Resources, total
+from fleet.cost.lower_bound import lower_bound
+from fleet.scheduling import filters
+from simulator.engine import Simulation
 
 UNHOUSED = 1000.0
 """Dollars an hour for a pod with no node. It only gives the solver somewhere to start."""
@@ -94,7 +94,7 @@ class Packer:
             solver.addRow(0, 1, 0, [], [])
         for column, size in enumerate(sizes):
             shares = [asks / (has or 1) for asks, has in zip(size, seller.room, strict=True)]
-            most = min(pods[size], fit.copies(seller.room, size))
+            most = min(pods[size], filters.copies(seller.room, size))
             solver.addCol(-worth[size], 0, most, len(rows), rows, shares)
             solver.changeColIntegrality(column, highspy.HighsVarType.kInteger)
         solver.run()
@@ -118,7 +118,7 @@ def unavoidable(simulation: Simulation, moments: int) -> float:
     for moment in range(moments):
         now = trace.start + span * (moment + 0.5) / moments
         running = [row.requests for row in trace.rows if row.start <= now < row.end]
-        floor = floor_cost(total(running), estate.fixed_room, machines)
+        floor = lower_bound(total(running), estate.fixed_room, machines)
         rates.append(packer.cheapest(Counter(running)) - floor if running else 0.0)
     return statistics.fmean(rates) * span / HOUR
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from fleet import marks
+from fleet.core import marks
 from sandbox import guard
-from tests.harness import S, World
+from testkit import S, World
 
 MIG_SIZE, PODS_PER_NODE = 20, 3
 LOOP = "cluster_autoscaler_function_duration_seconds"

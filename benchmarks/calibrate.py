@@ -26,20 +26,20 @@ import click
 
 from benchmarks.traces import E2_TYPES
 from fleet.config import Config
-from fleet.groups import Machine
-from fleet.quantity import GIB, HOUR, MIB
-from fleet.resources import Resources
+from fleet.core.quantity import GIB, HOUR, MIB
+from fleet.core.resources import Resources
+from fleet.model.groups import Machine
 from sandbox import guard
-from sandbox.simulator import baselines, estate, invented
-from sandbox.simulator.engine import Simulation
-from sandbox.simulator.flags import Flags
-from sandbox.simulator.production import Spillway
-from sandbox.simulator.trace import Row, Trace
-from sandbox.simulator.upstream import Upstream
-from sandbox.simulator.workloads import Script
-from tests.harness.kubelet import RUNS_FOR
-from tests.harness.machines import NodeKind
-from tests.harness.world import World
+from simulator import baselines, estate, invented
+from simulator.engine import Simulation
+from simulator.flags import Flags
+from simulator.production import Spillway
+from simulator.trace import Row, Trace
+from simulator.upstream import Upstream
+from simulator.workloads import Script
+from testkit.kubelet import RUNS_FOR
+from testkit.machines import NodeKind
+from testkit.world import World
 
 SQUEEZE = 20
 TOLERANCE = 0.10
@@ -145,9 +145,9 @@ def _as_given(flags: Flags) -> dict[str, str]:
 
 
 def _play(world: World, script: Script) -> None:
-    sizes = [{"cpu": f"{s.requests.cpu}m", "memory": str(s.requests.memory)} for _, s in script.shapes]
+    sizes = [{"cpu": f"{s.requests.cpu}m", "memory": str(s.requests.memory)} for _, s in script.templates]
     replicas = [0] * len(sizes)
-    for (owner, _), size in zip(script.shapes, sizes, strict=True):
+    for (owner, _), size in zip(script.templates, sizes, strict=True):
         if owner:
             world.deploy(owner, 0, **size)
     began = time.monotonic()
@@ -156,7 +156,7 @@ def _play(world: World, script: Script) -> None:
         world.check()
         for family, change in resizes:
             replicas[family] += change
-            world.scale(script.shapes[family][0], replicas[family])
+            world.scale(script.templates[family][0], replicas[family])
         for number, (family, duration) in enumerate(jobs):
             world.job(f"job-{step}-{number}", annotations={RUNS_FOR: str(duration)}, **sizes[family])
 

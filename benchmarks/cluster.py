@@ -27,10 +27,10 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.synthetic_cluster import CORES, PODS_PER_NODE, SyntheticCluster
-from fleet.machines import named_machine
+from fleet.catalog.machines import named_machine
 from protos import provider_pb2, provider_pb2_grpc
 from sandbox.emulator import Cloud, Emulator
-from tests.harness.processes import Process, free_port
+from testkit.processes import Process, free_port
 
 MIG_SIZE = 50
 STALENESS = "spillway_staleness_seconds:cluster"

@@ -21,7 +21,7 @@ import requests
 import yaml
 
 from benchmarks.cluster import MIG_SIZE, kubeconfig, surroundings
-from tests.harness.processes import Process, free_port, until
+from testkit.processes import Process, free_port, until
 
 SPILLWAY = [sys.executable, "-m", "spillway"]
 PATIENCE = 10.0

@@ -20,10 +20,10 @@ import time
 from aiohttp import web
 
 from controllers.extender import MAX_BODY, Extender
-from fleet.cluster import Usage
 from fleet.config.servers import Address
-from fleet.heat import Thermostat
-from tests.builders import L, World, pod, shape
+from fleet.load.hot_nodes import Thermostat
+from fleet.model.nodes import Usage
+from testkit.builders import L, World, pod, template
 
 SIZES = (50, 500, 5000)
 CALLS = 200
@@ -36,24 +36,24 @@ def name(index):
 
 def scene_of(size):
     """Half fixed and half elastic, with a quarter of the nodes over the threshold."""
-    chance, shapes = random.Random(1), [shape("200m", app=f"app-{n}") for n in range(size // 2)]
+    chance, templates = random.Random(1), [template("200m", app=f"app-{n}") for n in range(size // 2)]
     world = World(load={"source": "metrics-server", "cpu": "70%", "extender": {}})
     world.pool("base", L, "fixed").pool("burst", L, max=size)
     for index in range(size):
-        host = world.hosts[
-            world.node(("base", "burst")[index % 2], *chance.choices(shapes, k=29), name=name(index))
+        host = world.nodes[
+            world.node(("base", "burst")[index % 2], *chance.choices(templates, k=29), name=name(index))
         ]
-        arrival = pod(chance.choice(shapes), node=name(index), scheduled=NOW - 60)
-        world.hosts[name(index)] = type(host)(host.node, (*host.pods, arrival))
-    world.cluster_fields["usage"] = {n: Usage(chance.uniform(0.1, 0.9), 0.4, NOW) for n in world.hosts}
-    return world.scene(NOW)
+        arrival = pod(chance.choice(templates), node=name(index), scheduled=NOW - 60)
+        world.nodes[name(index)] = type(host)(host.node, (*host.pods, arrival))
+    world.cluster_fields["usage"] = {n: Usage(chance.uniform(0.1, 0.9), 0.4, NOW) for n in world.nodes}
+    return world.snapshot(NOW)
 
 
 async def serve_extender(size, replanning, pipe):
-    scene = scene_of(size)
-    heat = Thermostat().assess(scene)
+    snapshot = scene_of(size)
+    heat = Thermostat().assess(snapshot)
     gc.freeze()
-    extender = Extender(lambda: (copy.copy(scene) if replanning else scene, heat), clock=lambda: NOW)
+    extender = Extender(lambda: (copy.copy(snapshot) if replanning else snapshot, heat), clock=lambda: NOW)
     async with extender.serving(Address("127.0.0.1", 0)) as port:
         pipe.send(port)
         await asyncio.Event().wait()
@@ -103,11 +103,11 @@ def measure(size, verb, server, *arguments):
 
 def assess(size):
     """An ordinary pass, and one that relearns what each workload uses, as one does every minute."""
-    scene, thermostat, times = scene_of(size), Thermostat(), []
+    snapshot, thermostat, times = scene_of(size), Thermostat(), []
     for step in (0, 1, 60):
-        scene.now += step
+        snapshot.now += step
         started = time.perf_counter()
-        thermostat.assess(scene)
+        thermostat.assess(snapshot)
         times.append(1000 * (time.perf_counter() - started))
     return f"{times[1]:.0f} / {times[2]:.0f}"
 

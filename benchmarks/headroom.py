@@ -17,10 +17,10 @@ import click
 import yaml
 
 from benchmarks import traces
-from fleet.resources import Resources
-from sandbox.simulator import baselines
-from sandbox.simulator.engine import Outcome, Simulation
-from sandbox.simulator.production import Spillway
+from fleet.core.resources import Resources
+from simulator import baselines
+from simulator.engine import Outcome, Simulation
+from simulator.production import Spillway
 
 EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "online-growth.yaml"
 CURVES = ("taxi", "elb")

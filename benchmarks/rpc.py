@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 import grpc
 
 from fleet.config import Config
-from fleet.plan import Advice
+from fleet.plan import ProviderPolicy
 from protos import provider_pb2 as pb
 from provider.core import Provider
 from provider.gce import Gce
@@ -41,7 +41,7 @@ def fleet(nodes, migs, clock=time.time):
 
 async def spillway(pipe, config, endpoint):
     provider = Provider(config, Gce(config.project, endpoint), watching=True)
-    provider.advise(Advice(at=time.time()))
+    provider.set_policy(ProviderPolicy(at=time.time()))
     async with serving(provider, config.provider, lambda *_: None) as port:
         provider.refresh()
         while not provider.ready or any(group.problem for group in provider.groups()):

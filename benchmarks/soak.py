@@ -21,10 +21,10 @@ from benchmarks import soak_checks
 from benchmarks.soak_record import Witness
 from benchmarks.soak_story import Story
 from sandbox import guard
-from tests.harness import M, S, World, free_port
-from tests.harness.kubelet import STOPS_IN
-from tests.harness.monitoring import Monitoring
-from tests.harness.recorder import Recorder
+from testkit import M, S, World, free_port
+from testkit.kubelet import STOPS_IN
+from testkit.monitoring import Monitoring
+from testkit.recorder import Recorder
 
 SCHEDULER_CONFIG = Path(__file__).parents[1] / "deploy" / "scheduler-config.yaml"
 PACE = {"idle_time": "15s", "cooldown": "20s", "thrift": 3}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import requests
 
-from fleet import marks
+from fleet.core import marks
 from protos import provider_pb2 as pb
 
 _WRITES = ("NodeGroupIncreaseSize", "NodeGroupDecreaseTargetSize", "NodeGroupDeleteNodes")

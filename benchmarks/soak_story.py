@@ -8,7 +8,7 @@ import threading
 import time
 from functools import partial
 
-from tests.harness.kubelet import RUNS_FOR
+from testkit.kubelet import RUNS_FOR
 
 BASELINE = {"web": 2, "api": 1, "surge": 0}
 CALL_FAULTS = ("lost_reply", "lost_request", "late_error", "rate_limit", "internal", "unavailable", "stale")

@@ -16,7 +16,7 @@ from aiohttp import web
 from msgspec import Raw
 from msgspec.json import encode
 
-from fleet.constraints import HOST_LABEL, ZONE_LABEL
+from fleet.core.constraints import HOST_LABEL, ZONE_LABEL
 
 PODS_PER_NODE, DAEMON_SETS, REPLICAS = 30, 3, 45
 CORES = (8, 16, 32)

@@ -21,14 +21,14 @@ from typing import Any, NamedTuple
 import click
 import yaml
 
-import sandbox.simulator
+import simulator
 from fleet.config import Config
-from fleet.quantity import HOUR, MIB
-from fleet.resources import Resources
-from sandbox.simulator import baselines, estate, invented
-from sandbox.simulator.comparison import POLICIES, run_policy
-from sandbox.simulator.engine import Outcome, Simulation
-from sandbox.simulator.trace import Row, Trace
+from fleet.core.quantity import HOUR, MIB
+from fleet.core.resources import Resources
+from simulator import baselines, estate, invented
+from simulator.comparison import POLICIES, run_policy
+from simulator.engine import Outcome, Simulation
+from simulator.trace import Row, Trace
 
 DAY = 24 * HOUR
 TARGETS = {"upstream-default": 1 / 3, "upstream-tuned": 1 / 2, "best-single-pool": 0.8}
@@ -131,7 +131,7 @@ def pools(name: str, overrides: Sequence[str] = ()) -> estate.Estate:
 
 def baseline(policy: str, simulation: Simulation, whole_grid: bool = True) -> Outcome:
     """A baseline's result, less its leases. It is kept on disk for as long as the model and inputs stay."""
-    model = Path(sandbox.simulator.__file__).parent
+    model = Path(simulator.__file__).parent
     parts = "autoscaler baselines beat engine flags scale_down scheduler upstream workloads world".split()  # noqa: SIM905
     site = simulation.estate
     bounds = [(pool.min, pool.max) for pool in site.config.pools]

@@ -10,10 +10,11 @@ from controllers.kube import Kube
 from controllers.patcher import Patch, Patcher, Tally
 from controllers.placeholders import Placeholders
 from controllers.view import View
-from fleet import marks
-from fleet.cluster import Node
-from fleet.plan import NodeMarks, Notice, Plan
-from fleet.scene import Scene
+from fleet.core import marks
+from fleet.model.nodes import Node
+from fleet.model.reasons import Notice
+from fleet.model.snapshot import Snapshot
+from fleet.plan import NodeMarks, Plan
 
 PARTING_TIME = 10.0
 SETTLING_TIME = 0.5
@@ -32,20 +33,20 @@ class Actor:
     def notices(self, now: float) -> list[Notice]:
         return [*self._nodes.notices(now), *self._costs.notices(now), *self._placeholders.notices]
 
-    def act(self, scene: Scene, plan: Plan, notices: Iterable[Notice], writer: str) -> None:
-        unknown = _unknown_nodes(scene)
-        if self._nodes.send(self._node_patches(scene, plan, unknown, writer), time.time()):
+    def act(self, snapshot: Snapshot, plan: Plan, notices: Iterable[Notice], writer: str) -> None:
+        unknown = _unknown_nodes(snapshot)
+        if self._nodes.send(self._node_patches(snapshot, plan, unknown, writer), time.time()):
             self._marked_at = time.time()
         costs = ((pod, cost) for pod, cost in plan.costs if pod.node not in unknown)
         self._costs.send(cost_patches(self._view, costs), time.time())
-        self._placeholders.sync(scene.config, plan.reserves, time.time())
+        self._placeholders.sync(snapshot.config, plan.reserves, time.time())
         self._writes["placeholder", "ok"] = self._placeholders.writes
-        self._recorder.tell(news(scene, plan, notices), time.time())
+        self._recorder.tell(news(snapshot, plan, notices), time.time())
 
     def stand_down(self, writer: str) -> bool:
         """Lift some of the hard taints that `writer` placed, and say whether any are left to see gone."""
-        hosts = self._view.snapshot().hosts.values()
-        patches = [patch for host in hosts if (patch := node_marks.lift_taints(host.node, writer))]
+        infos = self._view.cluster().nodes.values()
+        patches = [patch for info in infos if (patch := node_marks.lift_taints(info.node, writer))]
         self._nodes.send(patches, time.time())
         return bool(patches)
 
@@ -56,15 +57,17 @@ class Actor:
         while self.stand_down(writer) and not self._view.problem and time.time() < deadline:
             time.sleep(0.1)
 
-    def _node_patches(self, scene: Scene, plan: Plan, unknown: set[str], writer: str) -> Iterator[Patch]:
+    def _node_patches(
+        self, snapshot: Snapshot, plan: Plan, unknown: set[str], writer: str
+    ) -> Iterator[Patch]:
         due = []
-        for name, verdict in plan.nodes.items():
+        for name, decision in plan.nodes.items():
             node = self._view.node(name)
             # A VM that is recreated comes back under the same name, and is not the node that was judged.
-            if node is None or node.created != scene.sites[name].host.node.created or name in unknown:
+            if node is None or node.created != snapshot.nodes[name].node.created or name in unknown:
                 continue
-            if patch := node_marks.mark(node, verdict.marks, writer):
-                due.append((_urgency(node, verdict.marks), patch))
+            if patch := node_marks.mark(node, decision.marks, writer):
+                due.append((_urgency(node, decision.marks), patch))
         return (patch for _, patch in sorted(due, key=lambda each: each[0]))
 
 
@@ -78,9 +81,9 @@ def _urgency(node: Node, wanted: NodeMarks) -> int:
     return 3 if state != wanted.state else 4
 
 
-def _unknown_nodes(scene: Scene) -> set[str]:
+def _unknown_nodes(snapshot: Snapshot) -> set[str]:
     """Nodes that we have held, and that seem to be in no pool only because a MIG could not be read."""
-    if not any(group.elastic and group.problem and not group.members for group in scene.groups.values()):
+    if not any(group.elastic and group.problem and not group.members for group in snapshot.groups.values()):
         return set()
-    sites = scene.sites.values()
-    return {s.name for s in sites if not s.pool and s.host.node.annotations.get(marks.STATE) == marks.HELD}
+    infos = snapshot.nodes.values()
+    return {s.name for s in infos if not s.pool and s.node.annotations.get(marks.STATE) == marks.HELD}

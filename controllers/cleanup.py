@@ -10,11 +10,11 @@ from controllers.objects import our_cost
 from controllers.patcher import Patch
 from controllers.view import NODES, PODS
 from controllers.wire import Marked
-from fleet import marks
-from fleet.cluster import Node
-from fleet.constraints import Taint
+from fleet.core import marks
+from fleet.core.constraints import Taint
+from fleet.core.resources import NOTHING
+from fleet.model.nodes import Node
 from fleet.plan import NodeMarks
-from fleet.resources import NOTHING
 
 ATTEMPTS = 5
 

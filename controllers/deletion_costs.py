@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from controllers.kube import MERGE_PATCH
 from controllers.patcher import Patch
 from controllers.view import View
-from fleet import marks
-from fleet.cluster import Pod
+from fleet.core import marks
+from fleet.model.pods import Pod
 
 
 def cost_patches(view: View, costs: Iterable[tuple[Pod, int | None]]) -> Iterator[Patch]:
@@ -16,7 +16,7 @@ def cost_patches(view: View, costs: Iterable[tuple[Pod, int | None]]) -> Iterato
             continue
         text = None if cost is None else str(cost)
         annotations = {marks.DELETION_COST: text, marks.OUR_DELETION_COST: text}
-        yield annotate(pod.shape.namespace, pod.name, pod.version, annotations)
+        yield annotate(pod.template.namespace, pod.name, pod.version, annotations)
 
 
 def annotate(namespace: str, name: str, version: str, annotations: dict[str, str | None]) -> Patch:

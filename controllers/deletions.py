@@ -12,8 +12,8 @@ from controllers.kube import MERGE_PATCH, Kube, KubeError
 from controllers.node_marks import node_path
 from controllers.patcher import Patch, Patcher, Tally
 from controllers.view import View
-from fleet import marks
-from fleet.cluster import Node
+from fleet.core import marks
+from fleet.model.nodes import Node
 
 log = logging.getLogger(__name__)
 _WHAT = "deletion record"
@@ -42,14 +42,14 @@ class Deletions:
     def review(self, staying: Container[str]) -> tuple[list[str], list[str]]:
         """The provider ids whose deletion is to be carried on, of those `staying`, and those to call off."""
         resumed, cancelled = [], []
-        for host in self._view.snapshot().hosts.values():
-            node = host.node
+        for info in self._view.cluster().nodes.values():
+            node = info.node
             if (recorded := node.annotations.get(marks.DELETING)) is None:
                 continue
             if not recorded or recorded != _drain(node):
                 cancelled.append(node.provider_id)
                 self._write(node, None)
-            elif host.evictees:
+            elif info.evictees:
                 cancelled.append(node.provider_id)
             # Writing the record again changes nothing, but fails if the node is no longer as we saw it.
             elif node.provider_id in staying and self._write(node, recorded):

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from controllers.kube import MANAGER, Kube, KubeError
 from controllers.patcher import Tally
-from fleet import marks
-from fleet.plan import BLOCKED, Notice, Plan
-from fleet.scene import Scene
+from fleet.core import marks
+from fleet.model.reasons import BLOCKED, Notice
+from fleet.model.snapshot import Snapshot
+from fleet.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +30,19 @@ class News(NamedTuple):
     on_node: bool = True
 
 
-def news(scene: Scene, plan: Plan, notices: Iterable[Notice]) -> Iterator[News]:
-    for each in (*plan.orders, *notices):
+def news(snapshot: Snapshot, plan: Plan, notices: Iterable[Notice]) -> Iterator[News]:
+    for each in (*plan.head_starts, *notices):
         code, subject, message = each
-        reason = "".join(word[:1].upper() + word[1:] for word in code.split("-"))
-        yield News(subject, code, reason, message, each not in plan.orders, on_node=subject in scene.sites)
-    for site in scene.elastic:
-        verdict = plan.nodes[site.name]
-        if verdict.marks.state == marks.RELEASED == site.host.node.annotations.get(marks.STATE):
-            yield News(site.name, marks.RELEASED, "Released", f"Released for removal: {verdict.reason}")
-        elif verdict.code in BLOCKED:
-            yield News(site.name, verdict.code, "ScaleDownBlocked", f"Kept: {verdict.reason}")
+        reason = "".join(word[:1].upper() + word[1:] for word in code.replace("_", "-").split("-"))
+        yield News(
+            subject, code, reason, message, each not in plan.head_starts, on_node=subject in snapshot.nodes
+        )
+    for info in snapshot.elastic:
+        decision = plan.nodes[info.name]
+        if decision.marks.state == marks.RELEASED == info.node.annotations.get(marks.STATE):
+            yield News(info.name, marks.RELEASED, "Released", f"Released for removal: {decision.reason}")
+        elif decision.code in BLOCKED:
+            yield News(info.name, decision.code, "ScaleDownBlocked", f"Kept: {decision.reason}")
 
 
 class Recorder:

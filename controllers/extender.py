@@ -10,11 +10,11 @@ from aiohttp import web
 
 from controllers import wire
 from controllers.objects import read_pod
-from fleet.cluster import Pod
 from fleet.config.servers import Address
-from fleet.heat import Heat
-from fleet.scene import Scene
-from fleet.scoring import Ranker
+from fleet.load.hot_nodes import HotNodes
+from fleet.load.scoring import Ranker
+from fleet.model.pods import Pod
+from fleet.model.snapshot import Snapshot
 
 MAX_BODY = 16 * 2**20
 """5,000 names take 0.3 MiB and the largest pod 3 MiB. Whole nodes would fill it at about 1,500."""
@@ -55,7 +55,7 @@ class Extender:
 
     def __init__(
         self,
-        view: Callable[[], tuple[Scene, Heat] | None],
+        view: Callable[[], tuple[Snapshot, HotNodes] | None],
         observe: Callable[[str, float], None] = lambda verb, seconds: None,
         clock: Callable[[], float] = time.time,
         find: Callable[[str], Pod | None] = lambda uid: None,

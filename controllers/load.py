@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 
 from controllers.kube import Kube
 from controllers.load_sources import Source, SourceError, source_for
-from fleet.cluster import Node, Usage
 from fleet.config.load import Load
-from fleet.gauge import believable
-from fleet.plan import Notice
-from fleet.scene import Scene
+from fleet.load.usage import believable
+from fleet.model.nodes import Node, Usage
+from fleet.model.reasons import Notice
+from fleet.model.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,12 @@ BRIDGE = 30.0
 
 
 class Meter:
-    """`view` gives the latest scene, for its configuration and its nodes."""
+    """`view` gives the latest snapshot, for its configuration and its nodes."""
 
     def __init__(
         self,
         kube: Kube,
-        view: Callable[[], Scene | None] = lambda: None,
+        view: Callable[[], Snapshot | None] = lambda: None,
         on_change: Callable[[Mapping[str, Usage]], None] = lambda usage: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -53,12 +53,12 @@ class Meter:
     async def run(self) -> None:
         """Poll until cancelled."""
         while True:
-            scene = self._view()
-            load = scene.config.load if scene else None
+            snapshot = self._view()
+            load = snapshot.config.load if snapshot else None
             interval = min(LONGEST_INTERVAL, load.window / 10) if load else IDLE_INTERVAL
             started = time.monotonic()
-            if scene and load:
-                await self.poll(load, [host.node for host in scene.cluster.hosts.values()])
+            if snapshot and load:
+                await self.poll(load, [info.node for info in snapshot.cluster.nodes.values()])
             elif self._source:
                 self._source, self.notices = None, ()
                 self._publish({})

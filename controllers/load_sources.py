@@ -17,10 +17,10 @@ import msgspec
 
 from controllers import wire
 from controllers.kube import Kube, KubeError
-from fleet import quantity
-from fleet.cluster import Node, Usage
 from fleet.config.load import Load
-from fleet.gauge import believable
+from fleet.core import quantity
+from fleet.load.usage import believable
+from fleet.model.nodes import Node, Usage
 
 T = TypeVar("T")
 

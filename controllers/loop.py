@@ -1,4 +1,4 @@
-"""The control loop: see, plan, advise, act.
+"""The control loop: see, plan, set_policy, act.
 
 Every replica watches and plans, so that it can take over at once. Only the one whose autoscaler leads acts,
 and it knows that it is the one because only a leading autoscaler calls Refresh.
@@ -21,13 +21,15 @@ from controllers.actor import Actor
 from controllers.kube import Kube
 from controllers.patcher import Tally
 from controllers.view import View
-from fleet.cluster import Cluster, Host, Usage
+from fleet import planner
 from fleet.config import Config
-from fleet.groups import Group
-from fleet.heat import Heat
-from fleet.plan import Advice, Notice, Plan
-from fleet.planner import Planner
-from fleet.scene import Scene
+from fleet.model.cluster import Cluster
+from fleet.model.groups import Group
+from fleet.model.nodes import NodeInfo, Usage
+from fleet.model.reasons import Notice
+from fleet.model.snapshot import Snapshot
+from fleet.plan import Plan, ProviderPolicy
+from fleet.state import State
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +46,11 @@ GIVE_UP = 15.0
 
 
 class Pass(NamedTuple):
-    scene: Scene
+    snapshot: Snapshot
     plan: Plan
     seconds: float
-    heat: Heat
+    state: State
+    """The state that the pass began with."""
 
 
 class Controllers:
@@ -60,18 +63,18 @@ class Controllers:
         self,
         kube: Kube,
         inputs: Callable[[], tuple[Config, Sequence[Group], float]],
-        advise: Callable[[Advice], None],
-        usage: Callable[[Mapping[str, Host]], Mapping[str, Usage]] | None = None,
+        set_policy: Callable[[ProviderPolicy], None],
+        usage: Callable[[Mapping[str, NodeInfo]], Mapping[str, Usage]] | None = None,
         notices: Callable[[], Iterable[Notice]] | None = None,
     ) -> None:
-        self._inputs, self._advise, self._usage, self._other_notices = inputs, advise, usage, notices
+        self._inputs, self._set_policy, self._usage, self._other_notices = inputs, set_policy, usage, notices
         self.view = View(kube)
         self.last: Pass | None = None
         self.acting = False
         self.writes: Tally = Counter()
         self.passes = 0
         self.faults = 0
-        self.planner = Planner()
+        self._state = State()
         self._actor = Actor(kube, self.view, self.writes)
         self._planned = asyncio.Event()
         self._writing = threading.Lock()
@@ -117,21 +120,22 @@ class Controllers:
         current_at = self.view.current_at
         if time.time() - current_at > FRESH_FOR:
             return
-        cluster = await asyncio.to_thread(self.view.snapshot)
+        cluster = await asyncio.to_thread(self.view.cluster)
         if self._usage:
-            cluster = replace(cluster, usage=self._usage(cluster.hosts))
+            cluster = replace(cluster, usage=self._usage(cluster.nodes))
         config, groups, _ = self._inputs()
         self.last = await asyncio.to_thread(self._decide, config, groups, cluster, current_at)
         self.passes += 1
-        self._advise(self.last.plan.advice)
+        self._set_policy(self.last.plan.policy)
         self._planned.set()
 
     def _decide(self, config: Config, groups: Sequence[Group], cluster: Cluster, current_at: float) -> Pass:
         started = time.monotonic()
-        scene = Scene(config, groups, cluster, time.time())
-        plan = self.planner.plan(scene)
-        plan = replace(plan, advice=replace(plan.advice, at=current_at))
-        return Pass(scene, plan, time.monotonic() - started, self.planner.heat)
+        snapshot = Snapshot(config, groups, cluster, time.time())
+        before = self._state
+        plan, self._state = planner.plan(snapshot, before)
+        plan = replace(plan, policy=replace(plan.policy, at=current_at))
+        return Pass(snapshot, plan, time.monotonic() - started, before)
 
     async def _keep_acting(self) -> None:
         while True:
@@ -155,7 +159,7 @@ class Controllers:
         if last and self.acting:
             self._acted_at = now
             notices = [*self.notices, *(self._other_notices() if self._other_notices else ())]
-            await self._write(lambda: self._actor.act(last.scene, last.plan, notices, self._name))
+            await self._write(lambda: self._actor.act(last.snapshot, last.plan, notices, self._name))
         elif now - self._acted_at > GIVE_UP:
             await self._write(lambda: self._actor.stand_down(self._name))
 
@@ -165,10 +169,10 @@ class Controllers:
             return "the cluster view is not current"
         if self.last is None:
             return "the first plan is not made yet"
-        if now - self.last.plan.advice.at > FRESH_FOR:
+        if now - self.last.plan.policy.at > FRESH_FOR:
             return "there is no recent plan; planning is failing or short of CPU"
         _, _, called_at = self._inputs()
-        if now - called_at > CALLS_STOPPED + LOOP_TIME_PER_NODE * len(self.last.scene.sites):
+        if now - called_at > CALLS_STOPPED + LOOP_TIME_PER_NODE * len(self.last.snapshot.nodes):
             return "no autoscaler is calling this replica"
         return ""
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from controllers.kube import JSON_PATCH
 from controllers.patcher import Patch
-from fleet import crane, marks
-from fleet.cluster import Node
-from fleet.constraints import Taint
+from fleet.core import marks
+from fleet.core.constraints import Taint
+from fleet.load import crane
+from fleet.model.nodes import Node
 from fleet.plan import NodeMarks
 
 _LIFTED = (marks.HOT, marks.BUSY, marks.CLOSED)

@@ -8,12 +8,15 @@ from datetime import datetime
 import msgspec
 
 from controllers import wire
-from controllers.shapes import label_selector, shape_of
-from fleet import autoscaler, marks
-from fleet.autoscaler import Command
-from fleet.cluster import Budget, Node, Owner, Pod, Shape, Workload
-from fleet.constraints import Taint
-from fleet.resources import Resources, amounts, split
+from controllers.pod_templates import label_selector, template_of
+from fleet.core import marks
+from fleet.core.constraints import Taint
+from fleet.core.resources import Resources, amounts, split
+from fleet.model import autoscaler
+from fleet.model.autoscaler import Command
+from fleet.model.cluster import Budget, Workload
+from fleet.model.nodes import Node
+from fleet.model.pods import Owner, Pod, PodTemplate
 
 Json = bytes | msgspec.Raw
 
@@ -40,7 +43,7 @@ def read_pod(data: Json) -> Pod:
     cost = our_cost(meta.annotations)
     return Pod(
         meta.name,
-        shape_of(pod, meta.namespace, owner),
+        template_of(pod, meta.namespace, owner),
         uid=meta.uid,
         node=node,
         created=created,
@@ -78,9 +81,9 @@ def _autoscaler(data: Json) -> Command | None:
 def unreadable_pod(outline: wire.Outline) -> Pod:
     """Stands in for a pod that cannot be read, so that its node is never taken for empty."""
     meta = outline.metadata
-    shape = Shape(Resources(pods=1), meta.namespace, safe_to_evict="false")
+    template = PodTemplate(Resources(pods=1), meta.namespace, safe_to_evict="false")
     node = str(outline.spec.node_name or "")
-    return Pod(meta.name, shape, meta.uid, node, foreign_cost=True, version=meta.resource_version)
+    return Pod(meta.name, template, meta.uid, node, foreign_cost=True, version=meta.resource_version)
 
 
 def our_cost(annotations: Mapping[str, str]) -> int | None:
@@ -123,11 +126,24 @@ def read_budget(data: Json) -> Budget:
 def read_workload(kind: str, data: Json) -> Workload:
     workload = msgspec.json.decode(data, type=wire.Workload)
     meta, spec, status = workload.metadata, workload.spec, workload.status
-    shape = shape_of(spec.template, meta.namespace, Owner(kind, meta.name))
+    template = template_of(spec.template, meta.namespace, Owner(kind, meta.name))
     replicas = status.desired_number_scheduled if spec.replicas is None else spec.replicas
     stalled = spec.paused or any(c.type == "Progressing" and c.status == "False" for c in status.conditions)
     rolling = status.updated_replicas < status.replicas and not stalled
-    return Workload(meta.namespace, meta.name, shape, replicas, rolling)
+    stated = [each.resources.limits | each.resources.requests for each in spec.template.spec.containers]
+    unstated = Resources(*(sum(name not in each for each in stated) for name in ("cpu", "memory")))
+    return Workload(meta.namespace, meta.name, template, replicas, rolling, unstated)
+
+
+def read_namespace(data: Json) -> Mapping[str, str]:
+    return msgspec.json.decode(data, type=wire.Marked).metadata.labels
+
+
+def read_limit_range(data: Json) -> tuple[str, Resources]:
+    """Its namespace, and the requests that it gives a container with none."""
+    found = msgspec.json.decode(data, type=wire.LimitRange)
+    defaults = (each.default_request for each in found.spec.limits if each.type == "Container")
+    return found.metadata.namespace, split(amounts(next(defaults, {})))[0]
 
 
 def _seconds(moment: datetime | None) -> float:

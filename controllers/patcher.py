@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from controllers.kube import Kube, KubeError
-from fleet.plan import Notice
+from fleet.model.reasons import Notice
 
 log = logging.getLogger(__name__)
 

@@ -1,21 +1,21 @@
-"""A placeholder's shape as a pod template that passes the restricted Pod Security Standard."""
+"""A placeholder's template as a pod template that passes the restricted Pod Security Standard."""
 
 from typing import Any
 
-from fleet import marks
-from fleet.cluster import Shape
-from fleet.constraints import NAME_FIELD, PodTerm, Selector
-from fleet.headroom import NAMESPACE
-from fleet.resources import GPU
+from fleet.capacity.headroom import NAMESPACE
+from fleet.core import marks
+from fleet.core.constraints import NAME_FIELD, PodTerm, Selector
+from fleet.core.resources import GPU
+from fleet.model.pods import PodTemplate
 
 _NOBODY = 65535
 
 
-def pod_template(shape: Shape, image: str) -> dict[str, Any]:
+def pod_template(template: PodTemplate, image: str) -> dict[str, Any]:
     container = {
         "name": "pause",
         "image": image,
-        "resources": _resources(shape),
+        "resources": _resources(template),
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},
@@ -24,7 +24,7 @@ def pod_template(shape: Shape, image: str) -> dict[str, Any]:
     }
     return {
         "metadata": {
-            "labels": dict(shape.labels),
+            "labels": dict(template.labels),
             "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"},
         },
         "spec": {
@@ -42,34 +42,34 @@ def pod_template(shape: Shape, image: str) -> dict[str, Any]:
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [container],
-            "tolerations": [each._asdict() for each in shape.tolerations],
-            "affinity": _affinity(shape),
+            "tolerations": [each._asdict() for each in template.tolerations],
+            "affinity": _affinity(template),
         },
     }
 
 
-def _resources(shape: Shape) -> dict[str, dict[str, str]]:
-    cpu, memory, gpu, _, storage = shape.requests
-    limits = {name: str(amount) for name, amount in ((GPU, gpu), *shape.extended) if amount}
+def _resources(template: PodTemplate) -> dict[str, dict[str, str]]:
+    cpu, memory, gpu, _, storage = template.requests
+    limits = {name: str(amount) for name, amount in ((GPU, gpu), *template.extended) if amount}
     requests = {"cpu": f"{cpu}m", "memory": str(memory)} | (
         {"ephemeral-storage": str(storage)} if storage else {}
     )
     return {"requests": requests | limits, "limits": limits}
 
 
-def _affinity(shape: Shape) -> dict[str, Any]:
+def _affinity(template: PodTemplate) -> dict[str, Any]:
     nodes = [
         {
             "matchExpressions": _expressions(tuple(each for each in term if each.key != NAME_FIELD)),
             "matchFields": _expressions(tuple(each for each in term if each.key == NAME_FIELD)),
         }
-        for term in shape.node_terms
+        for term in template.node_terms
     ]
     required = {
         # An empty term matches every node here, and none in Kubernetes.
-        "nodeAffinity": nodes and all(shape.node_terms) and {"nodeSelectorTerms": nodes},
-        "podAffinity": [_pod_term(term) for term in shape.pod_terms if not term.anti],
-        "podAntiAffinity": [_pod_term(term) for term in shape.pod_terms if term.anti],
+        "nodeAffinity": nodes and all(template.node_terms) and {"nodeSelectorTerms": nodes},
+        "podAffinity": [_pod_term(term) for term in template.pod_terms if not term.anti],
+        "podAntiAffinity": [_pod_term(term) for term in template.pod_terms if term.anti],
     }
     return {
         kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms}
@@ -79,7 +79,9 @@ def _affinity(shape: Shape) -> dict[str, Any]:
 
 
 def _pod_term(term: PodTerm) -> dict[str, Any]:
-    scope: dict[str, Any] = {"namespaces": term.namespaces} if term.namespaces else {"namespaceSelector": {}}
+    scope: dict[str, Any] = {"namespaces": term.namespaces} if term.namespaces else {}
+    if (chosen := term.namespace_selector) is not None:
+        scope["namespaceSelector"] = {"matchExpressions": _expressions(chosen)} if chosen else {}
     selector = {"matchExpressions": _expressions(term.selector)}
     return {"labelSelector": selector, "topologyKey": term.topology_key, **scope}
 

@@ -1,7 +1,7 @@
-"""Keeps placeholder pods equal to a plan's reserves, as one Deployment for each shape.
+"""Keeps placeholder pods equal to a plan's reserves, as one Deployment for each template.
 
 A Deployment refills room the moment a real pod takes it, even while Spillway is down. It is named after its
-pod template, so a restart finds it again and a changed shape is simply another Deployment.
+pod template, so a restart finds it again and a changed template is simply another Deployment.
 """
 
 import hashlib
@@ -14,10 +14,10 @@ import msgspec
 
 from controllers.kube import Kube, KubeError
 from controllers.placeholder_spec import pod_template
-from fleet import marks
+from fleet.capacity.headroom import NAMESPACE, Reserve
 from fleet.config import Config
-from fleet.headroom import NAMESPACE
-from fleet.plan import Notice, Reserve
+from fleet.core import marks
+from fleet.model.reasons import Notice
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Placeholders:
 
     def sync(self, config: Config, reserves: Sequence[Reserve], now: float) -> None:
         """Blocks while it writes, and returns at once when nothing is due. Faults become `notices`."""
-        wanted = (config.headroom, [(each.name, each.shape, each.count) for each in reserves])
+        wanted = (config.headroom, [(each.name, each.template, each.count) for each in reserves])
         if wanted == self._wanted and now < self._due:
             return
         self._wanted = wanted
@@ -160,9 +160,9 @@ def remove(kube: Kube) -> list[str]:
 
 
 def _deployment(reserve: Reserve, image: str) -> dict[str, Any]:
-    template = pod_template(reserve.shape, image)
+    template = pod_template(reserve.template, image)
     digest = hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:8]
-    labels = template["metadata"]["labels"] = {**reserve.shape.labels, _SHAPE: digest}
+    labels = template["metadata"]["labels"] = {**reserve.template.labels, _SHAPE: digest}
     return {
         "metadata": {"name": f"{reserve.name}-{digest}", "labels": labels},
         "spec": {"replicas": reserve.count, "selector": {"matchLabels": labels}, "template": template},

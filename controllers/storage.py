@@ -7,10 +7,10 @@ import msgspec
 
 from controllers import wire
 from controllers.objects import Json
-from controllers.shapes import node_terms
+from controllers.pod_templates import node_terms
 from controllers.wire import Texts, Wire
-from fleet.constraints import ZONE_LABEL, Requirement
-from fleet.volumes import DISK_DRIVER, REGIONAL, AttachLimits, Claim, StorageClass, Volume
+from fleet.core.constraints import ZONE_LABEL, Requirement
+from fleet.model.volumes import DISK_DRIVER, REGIONAL, AttachLimits, Claim, StorageClass, Volume
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _DISK_PROVISIONERS = (DISK_DRIVER, "kubernetes.io/gce-pd")
@@ -47,9 +47,20 @@ class _Volume(Wire):
     spec: _VolumeSpec = _VolumeSpec()
 
 
+class _Labelled(Wire):
+    key: str = ""
+    values: tuple[str, ...] = ()
+
+
+class _Topology(Wire):
+    match_label_expressions: tuple[_Labelled, ...] = ()
+
+
 class _Class(Wire):
     metadata: wire.Identity
     provisioner: str = ""
+    volume_binding_mode: str = ""
+    allowed_topologies: tuple[_Topology, ...] = ()
     parameters: Texts = msgspec.field(default_factory=dict)
 
 
@@ -95,8 +106,12 @@ def read_class(data: Json) -> StorageClass:
     disk = parameters.get("type", "pd-standard") if found.provisioner in _DISK_PROVISIONERS else ""
     if disk.startswith("pd-") and parameters.get("replication-type") == REGIONAL:
         disk = REGIONAL
+    driver = DISK_DRIVER if found.provisioner in _DISK_PROVISIONERS else found.provisioner
+    topologies = (each.match_label_expressions for each in found.allowed_topologies)
+    terms = tuple(tuple(Requirement(each.key, "In", each.values) for each in term) for term in topologies)
+    waits = found.volume_binding_mode == "WaitForFirstConsumer"
     # A dynamic class picks a type for each volume.
-    return StorageClass(found.metadata.name, "" if disk == "dynamic" else disk)
+    return StorageClass(found.metadata.name, "" if disk == "dynamic" else disk, driver, waits, terms)
 
 
 def read_limits(data: Json) -> AttachLimits:

@@ -1,16 +1,18 @@
-"""The cluster as Spillway last saw it: mirrors, and snapshots that rebuild only what has changed."""
+"""The cluster as Spillway last saw it: informers, and snapshots that rebuild only what has changed."""
 
 import threading
 from functools import partial
 from typing import Any
 
 from controllers import objects, storage
+from controllers.informer import Informer, Kind
 from controllers.kube import Kube, KubeError
-from controllers.mirror import Kind, Mirror
-from fleet.autoscaler import Command
-from fleet.cluster import Cluster, Host, Node, Pod
-from fleet.plan import Notice
-from fleet.volumes import Storage
+from fleet.model.autoscaler import Command
+from fleet.model.cluster import Cluster
+from fleet.model.nodes import Node, NodeInfo
+from fleet.model.pods import Pod
+from fleet.model.reasons import Notice
+from fleet.model.volumes import Storage
 
 NODES = Kind("/api/v1/nodes", objects.read_node, key=lambda meta: meta.name)
 PODS = Kind(
@@ -34,6 +36,8 @@ _STORAGE: tuple[Kind[Any], ...] = (
     Kind("/apis/storage.k8s.io/v1/csinodes", storage.read_limits, key=NODES.key, optional=True),
 )
 """In the order of the fields of `Storage`."""
+NAMESPACES = Kind("/api/v1/namespaces", objects.read_namespace, key=NODES.key, optional=True)
+LIMIT_RANGES = Kind("/api/v1/limitranges", objects.read_limit_range, optional=True)
 
 
 class View:
@@ -42,53 +46,59 @@ class View:
     def __init__(self, kube: Kube) -> None:
         self._lock = threading.Lock()
         self._building = threading.Lock()
-        self._nodes = Mirror(kube, NODES, self._lock, self._node_changed)
-        self._pods = Mirror(kube, PODS, self._lock, self._pod_changed)
-        self._budgets = Mirror(kube, BUDGETS, self._lock, self._other_changed)
-        self._daemon_sets = Mirror(kube, DAEMON_SETS, self._lock, self._other_changed)
-        self._deployments = Mirror(kube, DEPLOYMENTS, self._lock, self._other_changed)
-        self._storage = [Mirror(kube, kind, self._lock, self._other_changed) for kind in _STORAGE]
-        self.mirrors: tuple[Mirror[Any], ...] = (
+        self._nodes = Informer(kube, NODES, self._lock, self._node_changed)
+        self._pods = Informer(kube, PODS, self._lock, self._pod_changed)
+        self._budgets = Informer(kube, BUDGETS, self._lock, self._other_changed)
+        self._daemon_sets = Informer(kube, DAEMON_SETS, self._lock, self._other_changed)
+        self._deployments = Informer(kube, DEPLOYMENTS, self._lock, self._other_changed)
+        self._storage = [Informer(kube, kind, self._lock, self._other_changed) for kind in _STORAGE]
+        self._namespaces = Informer(kube, NAMESPACES, self._lock, self._other_changed)
+        self._limit_ranges = Informer(kube, LIMIT_RANGES, self._lock, self._other_changed)
+        self.informers: tuple[Informer[Any], ...] = (
             self._nodes,
             self._pods,
             self._budgets,
             self._daemon_sets,
             self._deployments,
             *self._storage,
+            self._namespaces,
+            self._limit_ranges,
         )
         self._autoscalers: dict[str, Command] = {}
         self._pods_on: dict[str, dict[str, Pod]] = {}
         self._touched: set[str] = set()
-        """The nodes whose Host is out of date. The empty name stands for all that is on no node."""
-        self._snapshot = Cluster()
+        """The nodes whose NodeInfo is out of date. The empty name stands for all that is on no node."""
+        self._cluster = Cluster()
 
     def follow(self, stop: threading.Event) -> None:
         """Keep current in the background until `stop` is set."""
-        for mirror in self.mirrors:
-            threading.Thread(target=mirror.follow, args=(stop,), name="mirror", daemon=True).start()
+        for informer in self.informers:
+            threading.Thread(target=informer.follow, args=(stop,), name="informer", daemon=True).start()
 
     @property
     def current_at(self) -> float:
         """A snapshot taken from now on shows all that happened before this time."""
-        return min(mirror.current_at for mirror in self.mirrors if not mirror.refused)
+        return min(informer.current_at for informer in self.informers if not informer.refused)
 
     @property
     def problem(self) -> str:
-        return next((mirror.problem for mirror in self.mirrors if mirror.problem and not mirror.refused), "")
+        return next(
+            (informer.problem for informer in self.informers if informer.problem and not informer.refused), ""
+        )
 
     @property
     def relists(self) -> int:
-        return sum(max(0, mirror.lists - 1) for mirror in self.mirrors)
+        return sum(max(0, informer.lists - 1) for informer in self.informers)
 
     @property
     def notices(self) -> list[Notice]:
         with self._lock:
-            odd = [each for mirror in self.mirrors for each in mirror.odd.values()]
+            odd = [each for informer in self.informers for each in informer.odd.values()]
         notices = [
             Notice("unreadable", name, f"{name} cannot be read and is left alone: {why}") for name, why in odd
         ]
-        if refused := ", ".join(each.path.rpartition("/")[2] for each in self.mirrors if each.refused):
-            message = f"Pods with volumes are moved less, since Spillway may not list and watch {refused}."
+        if refused := ", ".join(each.path.rpartition("/")[2] for each in self.informers if each.refused):
+            message = f"Some pods are moved less, since Spillway may not list and watch {refused}."
             notices.append(Notice("storage-unreadable", "storage", message))
         return notices
 
@@ -103,12 +113,12 @@ class View:
         found = self.node(node)
         return () if found and not found.ready else tuple(self._pods_on.get(node, ()))
 
-    def snapshot(self) -> Cluster:
+    def cluster(self) -> Cluster:
         """The very same object for as long as nothing changes."""
         with self._building:
             with self._lock:
                 if not self._touched:
-                    return self._snapshot
+                    return self._cluster
                 touched = [(name, self.node(name), self._pods_of(name)) for name in sorted(self._touched)]
                 self._touched = set()
                 rest = (
@@ -117,16 +127,20 @@ class View:
                     tuple(self._daemon_sets.objects.values()),
                     tuple(self._deployments.objects.values()),
                 )
-                stored = Storage(*(dict(mirror.objects) for mirror in self._storage))
+                claims, volumes, classes, limits = (dict(each.objects) for each in self._storage)
+                stored = Storage(
+                    claims, volumes, classes, limits, not any(each.refused for each in self._storage)
+                )
+                by_namespace = dict(self._namespaces.objects), dict(self._limit_ranges.objects.values())
                 autoscalers = frozenset(self._autoscalers.values())
-            hosts = dict(self._snapshot.hosts)
+            infos = dict(self._cluster.nodes)
             for name, node, pods in touched:
                 if node is None:
-                    hosts.pop(name, None)
+                    infos.pop(name, None)
                 else:
-                    hosts[name] = Host(node, pods)
-            self._snapshot = Cluster(hosts, *rest, storage=stored, autoscalers=autoscalers)
-            return self._snapshot
+                    infos[name] = NodeInfo(node, pods)
+            self._cluster = Cluster(infos, *rest, {}, stored, autoscalers, *by_namespace)
+            return self._cluster
 
     def _pods_of(self, name: str) -> tuple[Pod, ...]:
         return tuple(self._pods_on.get(name, {}).values())
@@ -155,11 +169,11 @@ class View:
 def read_cluster(kube: Kube) -> Cluster:
     """List everything once. Raises KubeError."""
     view = View(kube)
-    for mirror in view.mirrors:
+    for informer in view.informers:
         try:
-            mirror.relist()
+            informer.relist()
         except KubeError as error:
-            mirror.note_failure(error)
-            if not mirror.refused:
+            informer.note_failure(error)
+            if not informer.refused:
                 raise
-    return view.snapshot()
+    return view.cluster()

@@ -100,6 +100,9 @@ class Spread(Wire):
     when_unsatisfiable: str = ""
     label_selector: LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class Toleration(Wire):
@@ -118,6 +121,7 @@ class Port(Wire):
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"
+    host_ip: str = msgspec.field(default="", name="hostIP")
 
 
 class Container(Wire):
@@ -256,6 +260,20 @@ class Workload(Wire):
     metadata: Identity
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
+
+
+class Limit(Wire):
+    type: str = ""
+    default_request: Texts = {}
+
+
+class Limits(Wire):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRange(Wire):
+    metadata: Identity
+    spec: Limits = Limits()
 
 
 class Marked(Wire):

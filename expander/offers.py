@@ -1,4 +1,4 @@
-"""From a BestOptions request, old wire or new, to the offers that `fleet.choice` weighs."""
+"""From a BestOptions request, old wire or new, to the offers that `fleet.scale_up.choice` weighs."""
 
 import logging
 from collections.abc import Iterable
@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
-from fleet.choice import Offer
-from fleet.resources import Resources, amounts, pod_demand, split
+from fleet.core.resources import Resources, amounts, pod_demand, split
+from fleet.scale_up.choice import Offer
 from protos import expander_pb2, kube_pb2
 from protos.objects import pod_requests, texts
 

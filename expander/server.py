@@ -11,7 +11,7 @@ from expander import tls
 from expander.service import Expander
 from fleet.config import servers
 from fleet.config.servers import ListenError
-from fleet.quantity import MIB
+from fleet.core.quantity import MIB
 from protos.expander_pb2 import BestOptionsResponse
 
 log = logging.getLogger(__name__)

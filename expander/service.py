@@ -1,4 +1,4 @@
-"""Answer BestOptions with `fleet.choice`, and remember why.
+"""Answer BestOptions with `fleet.scale_up.choice`, and remember why.
 
 An empty reply cancels the scale-up, so it is given only when every option is forbidden. After a fault of our
 own the options go back unranked, and the autoscaler's next expander picks among them.
@@ -12,15 +12,15 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from expander.offers import read_offers
-from fleet.choice import Choice, choose
 from fleet.config import Config
-from fleet.groups import Group
-from fleet.plan import Advice
+from fleet.model.groups import Group
+from fleet.plan import ProviderPolicy
+from fleet.scale_up.choice import Choice, choose
 from protos.expander_pb2 import BestOptionsRequest, BestOptionsResponse, Option
 
 log = logging.getLogger(__name__)
 
-View = Callable[[], tuple[Config, Sequence[Group], Advice]]
+View = Callable[[], tuple[Config, Sequence[Group], ProviderPolicy]]
 Outcome = Literal["chosen", "vetoed", "fault"]
 KEPT_DECISIONS = 50
 
@@ -58,8 +58,8 @@ class Expander:
         offered = tuple(option.nodeGroupId for option in request.options)
         groups: Sequence[Group] = ()
         try:
-            config, groups, advice = self._view()
-            choice = choose(read_offers(request), config, groups, advice)
+            config, groups, policy = self._view()
+            choice = choose(read_offers(request), config, groups, policy)
         except Exception as error:
             log.exception("The expander failed")
             fixed = {group.id for group in groups if not group.elastic}

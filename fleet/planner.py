@@ -1,134 +1,144 @@
-"""One planning pass: from a scene to everything that Spillway wants to be true of it."""
+"""One planning pass: from a snapshot and the last state, to a plan and the next state. It is pure."""
 
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Mapping
 
-from fleet import compatibility, head_start, marks, scale_in, schedules, steering, utilisation
-from fleet.availability import Availability
-from fleet.batches import Capper
-from fleet.blockers import Blockers
-from fleet.caution import Caution
-from fleet.census import Census
-from fleet.constraints import Taint
-from fleet.floor import Rates, shadow_rates
-from fleet.headroom import Reserver
-from fleet.heat import Heat, Thermostat
-from fleet.outlook import market, overflow
-from fleet.payoff import Payoff
-from fleet.plan import Advice, NodeMarks, Plan, Verdict
-from fleet.release import Releaser, must_close
-from fleet.replacement import Replacer
-from fleet.review import Review
-from fleet.rollouts import Rollouts
-from fleet.rooms import Surveyor
-from fleet.scene import Scene, Site
-from fleet.space import Space
-from fleet.tempo import Metronome
+from fleet.capacity import headroom
+from fleet.capacity.utilisation import Utilisation
+from fleet.core import marks
+from fleet.core.constraints import Taint
+from fleet.core.marks import Annotations
+from fleet.cost import churn, lower_bound, pod_mix
+from fleet.cost.objective import Valuation
+from fleet.disruption import eviction_backoff, holds, release, replacement, reservations
+from fleet.disruption.blockers import Blockers
+from fleet.disruption.review import Review
+from fleet.disruption.trial import Trials
+from fleet.load import hot_nodes
+from fleet.model.nodes import NodeInfo
+from fleet.model.reasons import Reason, Why
+from fleet.model.snapshot import Snapshot
+from fleet.placement import deletion_cost, rollouts, taints
+from fleet.plan import NodeDecision, NodeMarks, Plan, ProviderPolicy
+from fleet.scale_up import head_start, purchases
+from fleet.scheduling import allocatable, compatibility
+from fleet.scheduling.simulation import Simulation
+from fleet.state import State
 
 
-class Planner:
-    """Holds timers and recent history only. A new planner picks up from the marks in the cluster."""
+def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
+    """The snapshot carries the configuration. A new `State` picks up from the marks in the cluster."""
+    state, config = last.successor(snapshot.now), snapshot.config
 
-    def __init__(self) -> None:
-        self.heat = Heat()
-        """What the last pass made of real load."""
-        self._thermostat = Thermostat()
-        self._reserver = Reserver()
-        self._surveyor = Surveyor()
-        self._census = Census()
-        self._metronome = Metronome()
-        self._capper = Capper()
-        self._caution = Caution()
-        self._releaser = Releaser()
-        self._replacer = Replacer()
-        self._rollouts = Rollouts()
-        self._cost_rates = Rates()
+    # What there is, and what it is worth.
+    next_nodes = allocatable.next_nodes(snapshot, state)
+    load = hot_nodes.assess(snapshot, state, next_nodes)
+    blockers, utilisation = Blockers(snapshot), Utilisation(snapshot, state, next_nodes)
+    overflow = lower_bound.priced_overflow(snapshot)
+    rates = lower_bound.shadow_rates(overflow, lower_bound.market(next_nodes))
+    pod_mix.observe(snapshot, state, next_nodes)
+    churn.observe(snapshot, state, rates)
+    purchases.note_orders(snapshot, state)
+    pinned = blockers.share(snapshot.pending)
+    valuation = Valuation(
+        next_nodes, rates, state.mix, state.churn, config.features.look_ahead, bool(config.headroom), pinned
+    )
 
-    def plan(self, scene: Scene) -> Plan:
-        features, sites = scene.config.features, scene.sites.values()
-        heat = self.heat = self._thermostat.assess(scene)
-        reserves = self._reserver.reserves(scene)
-        rooms, mismatches = self._surveyor.survey(scene)
-        mix = self._census.take(scene)
-        blockers = Blockers(scene)
-        blocked = {site.name: why for site in scene.elastic if (why := blockers.lasting(site.host))}
-        advice = Advice(
-            scene.now,
-            registered={s.host.node.provider_id or s.name: s.pool.name for s in sites if s.pool},
-            others=scene.others,
-            groups=scene.groups,
-            rooms=rooms,
-            minimums=utilisation.minimums(scene),
-            mix=mix if features.look_ahead else (),
-            unsuited=compatibility.unsuited(scene),
-            reserving=bool(scene.config.headroom),
-            pinned=blockers.share(scene.cluster.pending),
-        )
-        excess = overflow(scene)
-        rates = shadow_rates(excess, market(list(scene.groups.values()), advice))
-        self._cost_rates = scale_in.steadied(self._cost_rates, rates, excess)
-        advice = replace(advice, rates=rates)
+    # Where pods should go.
+    old, successors = replacement.resume(snapshot, state)
+    steering = taints.steer(snapshot, valuation, load.busy | successors, old)
+    simulation = Simulation(snapshot, next_nodes, steering, load.hot)
+    reserves, headroom_notices = headroom.reserves(snapshot, state, next_nodes)
 
-        margins = self._caution.margins(scene, self._census.shapes, self._replacer.misfits)
-        old, new = self._replacer.resume(scene)
-        steered = steering.taints(scene, mix, rates, heat.busy | new, old)
-        shapes = {*self._census.shapes, *(pod.shape for pod in scene.cluster.pending)}
-        payoff = Payoff(scene, advice, mix, self._metronome.read(scene, rates))
-        space = Space(scene, heat, shapes, steered, margins)
-        review = Review(scene, space, blockers, Availability(scene, self._census.shapes), advice, payoff)
-        if features.hold_and_release:
-            candidates = self._releaser.screen(review, heat.hot, blocked)
-            candidates = self._replacer.follow(review, candidates)
-            needed = self._releaser.weigh(review, candidates, self._replacer.due, self._capper.grown_at)
-            self._replacer.propose(review, needed)
-        for pool in scene.config.pools:
-            review.wake(schedules.next_change(pool, scene.now))
-        review.wake(utilisation.next_change(scene))
+    # What to buy.
+    caps = purchases.cap(simulation, valuation, state)
+    orders, head_starts = head_start.order(simulation, valuation, state)
 
-        closed = self._rollouts.closed(scene, space.receiving)
-        steered |= {name: (*steered.get(name, ()), marks.CLOSED) for name in closed}
-        swapping = self._replacer.annotations()
-        nodes = {
-            s.name: _verdict(s, review, heat, steered.get(s.name, ()), swapping.get(s.name, ()))
-            for s in sites
-        }
-        let_go = (site for site in scene.elastic if nodes[site.name].marks.state == marks.RELEASED)
-        going = [site.host for site in let_go if site.leaving or self._releaser.is_sealed(site, scene.now)]
-        released = frozenset([host.node.provider_id for host in going])
+    # What to release or replace.
+    trials = Trials(simulation, load, eviction_backoff.margins(snapshot, state))
+    review = Review(trials, valuation, blockers, utilisation, state)
+    if config.features.hold_and_release:
+        orders += _disrupt(review)
+    closed = rollouts.closed(snapshot, state, next_nodes, review.receiving)
+
+    swaps = replacement.annotations(state)
+    nodes = {
+        n: _decision(review, info, steering.get(n, ()), n in closed, swaps)
+        for n, info in snapshot.nodes.items()
+    }
+    going = [
+        i
+        for i in snapshot.elastic
+        if nodes[i.name].marks.state == marks.RELEASED and release.is_sealed(i, state)
+    ]
+    # Nothing else is bought beside a head start, nor for a pod that waits only because we closed a node.
+    reopening = any(
+        marks.CLOSED in snapshot.nodes[n].node.taints for n, pod in review.receiving.items() if not pod.node
+    )
+    policy = ProviderPolicy(
+        state.now,
+        registered={i.node.provider_id or i.name: i.pool.name for i in snapshot.nodes.values() if i.pool},
+        released=frozenset([info.node.provider_id for info in going]),
         # A dead node's pods are not vetted, so it is safe again from the instant that it recovers.
-        vetted = frozenset([pod.uid for host in going if host.node.ready for pod in host.pods])
-        advice = replace(advice, released=released, vetted=vetted, floors=self._replacer.floors)
-        advice = self._capper.cap(scene, advice, space.receiving)
-        if closed:
-            advice = replace(advice, caps=scene.sizes)
-        advice, orders = head_start.order(review, advice, self._capper.bought_at)
-        review.wake(min(self._capper.wake_at, self._metronome.wake_at))
-        return Plan(
-            nodes,
-            scale_in.deletion_costs(scene, self._cost_rates, blocked),
-            reserves,
-            advice,
-            (*mismatches, *heat.notices, *self._reserver.notices, *self._replacer.notices),
-            min(review.wake_at, heat.wake_at, self._reserver.wake_at),
-            orders,
-        )
+        vetted=frozenset([pod.uid for info in going if info.node.ready for pod in info.pods]),
+        others=snapshot.others,
+        minimums=utilisation.minimums,
+        orders=dict(orders),
+        caps=snapshot.sizes if head_starts or closed or reopening else caps.caps,
+        groups=snapshot.groups,
+        in_step=caps.in_step or bool(head_starts),
+        short=caps.short,
+        unwanted=purchases.unwanted(snapshot, state, next_nodes, utilisation.least),
+        unsuited=compatibility.unsuited(snapshot, next_nodes),
+        valuation=valuation,
+    )
+    costs = deletion_cost.changes(snapshot, state, rates, overflow, blockers.lasting)
+    notices = (
+        *allocatable.mismatches(next_nodes),
+        *load.notices,
+        *headroom_notices,
+        *replacement.notices(state),
+    )
+    return Plan(nodes, costs, reserves, policy, notices, head_starts, load, state.wake_at), state
 
 
-def _verdict(
-    site: Site, review: Review, heat: Heat, steered: tuple[Taint, ...], swap: tuple[tuple[str, str], ...]
-) -> Verdict:
-    if site.name in review.verdicts:
-        state, code, reason = review.verdicts[site.name]
-    elif site.elastic and site.name in heat.hot:
-        state, code, reason = marks.HELD, "hot", heat.hot[site.name]
-    elif site.elastic:
-        state, code, reason = "", "autoscaler", "features.hold_and_release is off, so the autoscaler decides"
-    elif site.pool:
-        state, code, reason = "", "fixed", f"pool {site.pool.name} is fixed"
+def _disrupt(review: Review) -> Counter[str]:
+    """Hold or release every elastic node, and return the successors to order."""
+    candidates = holds.screen(review)
+    reservations.reserve(
+        review, [pod for info in review.snapshot.elastic if info.leaving for pod in info.evictees]
+    )
+    replacements = replacement.Replacements(review, {info.name for info in candidates})
+    replacements.follow()
+    undecided = [info for info in candidates if info.name not in review.decisions]
+    replacements.propose(release.weigh(review, undecided, replacements.due))
+    return replacements.orders
+
+
+def _decision(
+    review: Review,
+    info: NodeInfo,
+    steering: tuple[Taint, ...],
+    closed: bool,
+    swaps: Mapping[str, Annotations],
+) -> NodeDecision:
+    load = review.trials.hot_nodes
+    if info.name in review.decisions:
+        state, why = review.decisions[info.name]
+    elif info.elastic and info.name in load.hot:
+        state, why = marks.HELD, Why(Reason.HOT, load.hot[info.name])
+    elif info.elastic:
+        state, why = "", Why(Reason.AUTOSCALER, "features.hold_and_release is off, so the autoscaler decides")
+    elif info.pool:
+        state, why = "", Why(Reason.FIXED, f"pool {info.pool.name} is fixed")
     else:
-        state, code, reason = "", "unmanaged", "it is in no pool"
-    taints = steered + heat.taints.get(site.name, ())
-    if state == marks.RELEASED and must_close(site) and marks.CLOSED not in taints:
-        taints += (marks.CLOSED,)
-    if site.awaits:
-        taints += (marks.STARTING,)
-    return Verdict(NodeMarks(state, taints, swap + heat.annotations.get(site.name, ())), code, reason)
+        state, why = "", Why(Reason.UNMANAGED, "it is in no pool")
+    ours = steering + load.taints.get(info.name, ())
+    if closed or (state == marks.RELEASED and release.must_close(info)):
+        ours += (marks.CLOSED,)
+    # The autoscaler takes a starting node for an empty one, which other pods may have filled.
+    if info.awaits and not info.evictees:
+        ours += (marks.STARTING,)
+    return NodeDecision(
+        NodeMarks(state, ours, swaps.get(info.name, ()) + load.annotations.get(info.name, ())), *why
+    )

@@ -9,7 +9,7 @@ Amounts = dict[str, int]
 
 
 class PodRequests(NamedTuple):
-    """A pod's requests, in the order of `fleet.resources.pod_demand`'s arguments."""
+    """A pod's requests, in the order of `fleet.core.resources.pod_demand`'s arguments."""
 
     containers: list[Amounts]
     init_containers: list[tuple[Amounts, bool]]

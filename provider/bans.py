@@ -8,14 +8,15 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleet import quotas
+from fleet.catalog import quotas
 from fleet.config.migs import region_of
-from fleet.groups import Machine
-from fleet.machine_types import family_of
+from fleet.core.backoff import Backoff
+from fleet.core.machine_types import family_of
+from fleet.model.groups import Machine
 from provider.compute import Failure
 
 # These match the autoscaler's own backoff, so that a ban does not end while it would still refuse the group.
-FIRST, LONGEST, FORGOTTEN = 300.0, 1800.0, 3 * 3600.0
+BACKOFF, FORGOTTEN = Backoff(300.0, 1800.0), 3 * 3600.0
 
 _METRIC = re.compile(r"Quota '(\w+)'")
 _HYPERDISK_SPEED = re.compile(r"^(HD[A-Z]+_TOTAL)_(?:IOPS|THROUGHPUT)$")
@@ -79,7 +80,7 @@ class _Ban:
     source: Source
     failure: Failure
     since: float
-    length: float
+    times: int
     until: float
 
 
@@ -93,9 +94,9 @@ class Bans:
             return
         for ban in self._bans.values():
             if now < ban.until:
-                ban.until = min(max(ban.until, now + FIRST), ban.since + LONGEST)
-        length = min(2 * last.length, LONGEST) if last and now - last.since < FORGOTTEN else FIRST
-        self._bans[source.group] = _Ban(source, failure, now, length, now + length)
+                ban.until = min(max(ban.until, now + BACKOFF.first), ban.since + BACKOFF.longest)
+        times = last.times + 1 if last and now - last.since < FORGOTTEN else 1
+        self._bans[source.group] = _Ban(source, failure, now, times, now + BACKOFF.after(times))
 
     def reason(self, source: Source, now: float) -> str:
         """Why a group must not grow just now, or nothing."""

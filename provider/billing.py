@@ -13,7 +13,8 @@ import requests
 from google.auth.exceptions import GoogleAuthError
 from google.auth.transport.requests import AuthorizedSession
 
-from fleet.price_table import CATALOG, Key, Rate, Source, built_in
+from fleet.catalog.price_table import CATALOG, Key, Rate, built_in
+from fleet.model.groups import Source
 from provider.core import Provider
 from provider.skus import Page, Sku, rates_in
 

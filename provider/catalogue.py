@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from fleet.catalog.price_table import built_in
 from fleet.config import Config
 from fleet.config.pools import Pool
-from fleet.groups import Machine
-from fleet.price_table import built_in
+from fleet.model.groups import Machine
 from provider import templates
 from provider.compute import Compute, Json, MigInfo, NotFound
 

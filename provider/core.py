@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fleet import bounds
+from fleet.catalog.price_table import PriceTable
 from fleet.config import Config
-from fleet.groups import Group
-from fleet.plan import Advice, Notice
-from fleet.price_table import PriceTable
+from fleet.model.groups import Group
+from fleet.model.reasons import Notice
+from fleet.plan import ProviderPolicy
+from fleet.scale_up import bounds
 from provider.compute import MAX_BATCH, Compute, Vm, name_in
 from provider.ledger import Ledger, Write
 from provider.poller import Poller
@@ -75,8 +76,8 @@ class Provider:
         return self._state.config
 
     @property
-    def advice(self) -> Advice:
-        return self._state.registrations.advice
+    def policy(self) -> ProviderPolicy:
+        return self._state.registrations.policy
 
     @property
     def last_read(self) -> float:
@@ -106,9 +107,9 @@ class Provider:
     def notices(self) -> tuple[Notice, ...]:
         return self.view.notices
 
-    def advise(self, advice: Advice) -> None:
+    def set_policy(self, policy: ProviderPolicy) -> None:
         with self._state.lock:
-            self._state.registrations.advice = advice
+            self._state.registrations.policy = policy
             self._publish()
 
     def reconfigure(self, config: Config) -> None:
@@ -189,7 +190,7 @@ class Provider:
         with self._state.lock:
             ledger = self._writable(group_id, f"add {delta} to")
             group = next(each for each in self.groups() if each.id == group_id)
-            limit = bounds.refusal(self.config, self.groups(), group_id, delta, self.advice)
+            limit = bounds.refusal(self.config, self.groups(), group_id, delta, self.policy)
             why = group.problem or group.ban or limit
             if delta <= 0 or why or ledger.info is None:
                 raise self._refuse(group_id, f"cannot grow by {delta}: {why or 'that is not an increase'}")
@@ -303,8 +304,8 @@ class Provider:
     def _publish(self) -> None:
         now, last = self.clock(), self.view
         self._state.follow_nodes()
-        pause = self._takeover.pause(now, self.advice.registered)
-        self.view = self._viewer.view(last, self.advice, self._census, now, pause)
+        pause = self._takeover.pause(now, self.policy.registered)
+        self.view = self._viewer.view(last, self.policy, self._census, now, pause)
         self.ready = self.ready or self._poller.ready
         self.caught_up = self._takeover.is_over(now, self.ready)
         for notice in set(self.view.notices) - set(last.notices):

@@ -12,12 +12,12 @@ from typing import TypeVar
 
 import yaml
 
-from fleet import quantity
+from fleet.catalog.machines import Kubelet
 from fleet.config.fields import Portion
 from fleet.config.machines import parse_taint
-from fleet.constraints import Taint
-from fleet.machines import Kubelet
-from fleet.resources import Extended, Resources, amounts, split, total
+from fleet.core import quantity
+from fleet.core.constraints import Taint
+from fleet.core.resources import Extended, Resources, amounts, split, total
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from typing import Literal
 
 from fleet.config.migs import Mig
 from fleet.config.pools import Pool
-from fleet.groups import Machine
+from fleet.model.groups import Machine
 from provider.compute import Failure, MigInfo, Origin, Tally, Vm
 from provider.lineup import Lineup
 from provider.refusals import refusal

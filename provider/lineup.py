@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.config import Config
 from fleet.config.pools import Pool
-from fleet.groups import Machine
+from fleet.model.groups import Machine
 from provider import templates
 from provider.catalogue import Catalogue
 from provider.compute import Compute, Denied, GceError, Json, MigInfo, NotFound, Origin, Rejected, Vm

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
+from fleet.core.backoff import Backoff
 from provider.catalogue import Catalogue
 from provider.compute import Compute, GceError, MigInfo, NotFound, RateLimited, Rejected, Tally
 from provider.ledger import SETTLE, Ledger
@@ -30,7 +31,7 @@ WATCH_RATE = 10.0
 """Listings a second, at most, over all MIGs with VMs on their way. They share a rate limit with writes."""
 READS_PER_LOCATION = 4
 """So that a zone that hangs cannot take up every thread."""
-LONGEST_RETRY = 8.0
+RETRY = Backoff(1.0, 8.0)
 DISPUTE_LASTS = 45.0
 """No listing is stale for this long, so one that still contradicts the MIG's size is believed."""
 
@@ -124,7 +125,7 @@ class Poller:
                 del self._busy[key]
                 self._failures[key] = self._failures[key] + 1 if failed else 0
                 if failed:
-                    retry = self._state.clock() + min(2 ** min(self._failures[key] - 1, 5), LONGEST_RETRY)
+                    retry = self._state.clock() + RETRY.after(self._failures[key])
                     self._not_before[key] = max(self._not_before.get(key, retry), retry)
 
     def _survey(self, location: str, at: float) -> None:

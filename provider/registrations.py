@@ -6,8 +6,8 @@ Either is proof that a VM was made and may run pods, whatever Compute Engine has
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fleet.bounds import is_fresh
-from fleet.plan import Advice
+from fleet.plan import ProviderPolicy
+from fleet.scale_up.bounds import is_fresh
 
 
 class Sighting(NamedTuple):
@@ -23,7 +23,7 @@ class Registrations:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self.advice = Advice()
+        self.policy = ProviderPolicy()
         # The autoscaler's loops, newest first. The present one is incomplete, and the last may have been.
         self._loops: tuple[dict[str, Sighting], ...] = ({}, {}, {})
 
@@ -38,7 +38,7 @@ class Registrations:
         return next((loop[provider_id] for loop in self._loops if provider_id in loop), None)
 
     def __contains__(self, provider_id: str) -> bool:
-        watched = provider_id in (self.advice.registered or ())
+        watched = provider_id in (self.policy.registered or ())
         if sighting := self.sighting(provider_id):
-            return sighting.registered or (watched and is_fresh(self.advice, self._clock()))
+            return sighting.registered or (watched and is_fresh(self.policy, self._clock()))
         return watched

@@ -11,7 +11,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from fleet.config import servers
 from fleet.config.servers import ListenError
-from fleet.quantity import MIB
+from fleet.core.quantity import MIB
 from provider.core import Provider
 from provider.runner import Runner
 from provider.service import SERVICE, Observer, Service, comes_true

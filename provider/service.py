@@ -11,9 +11,10 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from fleet import bounds, machines, prices
-from fleet.constraints import TYPE_LABEL, ZONE_LABEL
-from fleet.resources import amounts, pod_demand
+from fleet.catalog import machines, prices
+from fleet.core.constraints import GPU_LABEL, TYPE_LABEL, ZONE_LABEL
+from fleet.core.resources import amounts, pod_demand
+from fleet.scale_up import bounds
 from protos import kube_pb2, objects
 from protos import provider_pb2 as pb
 from provider import templates
@@ -120,7 +121,7 @@ class Service:
             self._unregistered.discard(key)
         keep = provider.watching and bounds.must_keep(
             provider.config,
-            provider.advice,
+            provider.policy,
             key,
             annotations,
             provider.residents(node.name),
@@ -189,7 +190,7 @@ class Service:
         return _EMPTY
 
     async def GPULabel(self, _: pb.GPULabelRequest) -> bytes:
-        return pb.GPULabelResponse(label=machines.GPU_LABEL).SerializeToString()
+        return pb.GPULabelResponse(label=GPU_LABEL).SerializeToString()
 
     async def GetAvailableGPUTypes(self, _: pb.GetAvailableGPUTypesRequest) -> bytes:
         view = self._current()

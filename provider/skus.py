@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from fleet.price_table import HOURS_A_MONTH, LOCAL_SSD, Key, Rate, Source
+from fleet.catalog.price_table import HOURS_A_MONTH, LOCAL_SSD, Key, Rate
+from fleet.model.groups import Source
 
 _SPOT_WORDS = re.compile(r"^(?:Spot )?Preemptible | attached to (?:Spot )?Preemptible VMs", re.IGNORECASE)
 _PLACE = re.compile(r" (?:running )?in .*")

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from fleet.config import Config
-from fleet.plan import Notice
+from fleet.model.reasons import Notice
 from provider.bans import Bans, Source
 from provider.compute import Vm
 from provider.ledger import Ledger

@@ -9,17 +9,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fleet import marks
-from fleet.autoscaler import is_temporary
+from fleet.catalog.machines import Kubelet, Vm, machine_of
+from fleet.catalog.price_table import LOCAL_SSD, PriceTable
+from fleet.catalog.prices import Disk
 from fleet.config import Config
 from fleet.config.pools import Pool
-from fleet.constraints import HOST_LABEL
-from fleet.groups import Machine
-from fleet.machine_types import LOCAL_SSD_GIB, MachineType, arch_of, parse_type
-from fleet.machines import Kubelet, Vm, machine_of
-from fleet.price_table import LOCAL_SSD, PriceTable
-from fleet.prices import Disk
-from fleet.resources import NAMES, Extended, Resources
+from fleet.core import marks
+from fleet.core.constraints import HOST_LABEL
+from fleet.core.machine_types import LOCAL_SSD_GIB, MachineType, arch_of, parse_type
+from fleet.core.resources import NAMES, Extended, Resources
+from fleet.model.autoscaler import is_temporary
+from fleet.model.groups import Machine
 from protos import kube_pb2
 from protos.objects import quantities
 from provider.compute import name_in

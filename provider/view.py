@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fleet.bounds import Bounds, bounds, is_short
 from fleet.config import Config
 from fleet.config.pools import Pool
-from fleet.groups import Group, Machine
-from fleet.plan import Advice, Notice
-from fleet.resources import Resources
+from fleet.core.resources import Resources
+from fleet.model.groups import Group, Machine
+from fleet.model.reasons import Notice
+from fleet.plan import ProviderPolicy
+from fleet.scale_up.bounds import Bounds, bounds, is_short
 from provider.bans import Source
 from provider.compute import Vm
 from provider.ledger import Ledger
@@ -69,7 +70,7 @@ class Viewer:
         self._state, self._dry_run = state, dry_run
         self._rolls: dict[str, _Roll] = {}
 
-    def view(self, last: View, advice: Advice, census: Census, now: float, pause: str) -> View:
+    def view(self, last: View, policy: ProviderPolicy, census: Census, now: float, pause: str) -> View:
         """The view now: `last` itself if nothing has changed. `pause` is why no group should grow."""
         state, config = self._state, self._state.config
         before, self._rolls = self._rolls, {}
@@ -85,7 +86,7 @@ class Viewer:
         notices: list[Notice] = []
         for pool in config.pools:
             if pool.selector:
-                known = census.selected if advice.registered is None else advice.registered
+                known = census.selected if policy.registered is None else policy.registered
                 nodes = frozenset(
                     key for key, name in known.items() if name == pool.name and key not in homes
                 )
@@ -95,28 +96,28 @@ class Viewer:
             ledgers = [state.ledgers[mig.id] for mig in pool.migs]
             doubt = state.doubt(ledgers) if pool.elastic else ""
             for ledger in ledgers:
-                shown[ledger.id] = self._shown(ledger, advice, census)
+                shown[ledger.id] = self._shown(ledger, policy, census)
                 groups.append(self._group(ledger, shown[ledger.id], doubt, now))
                 notices += _notices(ledger, groups[-1], now)
 
-        limits = bounds(config, groups, advice, now)
-        for group in groups if pause and not is_short(groups, advice, now) else ():
+        limits = bounds(config, groups, policy, now)
+        for group in groups if pause and not is_short(groups, policy, now) else ():
             low, high, _ = limits[group.id]
             if high > (most := max(low, group.target)):
                 limits[group.id] = Bounds(low, most, pause)
         reports = {
-            group.id: self._report(group, limits[group.id], shown[group.id], advice) for group in groups
+            group.id: self._report(group, limits[group.id], shown[group.id], policy) for group in groups
         }
         kept = last.groups if tuple(groups) == last.groups else tuple(groups)
         view = View(kept, limits, reports, homes, tuple(notices))
         return last if view == last else view
 
-    def _shown(self, ledger: Ledger, advice: Advice, census: Census) -> Mapping[str, Vm]:
+    def _shown(self, ledger: Ledger, policy: ProviderPolicy, census: Census) -> Mapping[str, Vm]:
         """The autoscaler waits for a VM that is no node, then demands its removal: hide those that stay."""
         vms = self._rolls[ledger.id].vms
         if ledger.pool.elastic and not ledger.refusal:
             return vms
-        registered = advice.registered
+        registered = policy.registered
         return {
             key: _NODE
             for key, vm in vms.items()
@@ -145,12 +146,12 @@ class Viewer:
             ledger.lineup.alternatives,
         )
 
-    def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], advice: Advice) -> Report:
+    def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], policy: ProviderPolicy) -> Report:
         ledger = self._state.ledgers.get(group.id)
         size = len(vms) if ledger and (ledger.refusal or ledger.tally is None) else group.target
         template = group.machine if ledger and group.zone and not ledger.refusal else None
-        if template and group.id in advice.rooms:
-            allocatable = advice.rooms[group.id].allocatable
+        if template and (next_node := policy.valuation.next_nodes.by_group.get(group.id)):
+            allocatable = next_node.node.allocatable
             capacity = Resources(*map(max, template.capacity, allocatable))
             template = replace(template, capacity=capacity, allocatable=allocatable)
         if self._dry_run:

@@ -11,6 +11,8 @@ import uuid
 from collections.abc import Container, Iterable
 from functools import partial
 
+from fleet.core.backoff import Backoff
+from fleet.scale_up.bounds import is_fresh
 from provider.compute import Compute, Failure, GceError, NotFound, Operation, RateLimited, Transient, Vm
 from provider.ledger import FAILED_SHOWN, SETTLE, Ledger, Write
 from provider.state import Job, State
@@ -20,6 +22,7 @@ CREATE_PATIENCE = 75.0
 DELETE_PATIENCE = 300.0
 """Past this, the autoscaler may put a drained node back to work, so it has to ask again."""
 OPERATION_PATIENCE = 600.0
+RETRY = Backoff(0.5, 5.0)
 RESEND_AFTER = 30.0
 AFTER_OUTAGE = 20.0
 """How long an order is still tried once its MIG can be read again."""
@@ -111,6 +114,9 @@ class Writer:
     def _obstacle(self, ledger: Ledger, write: Write, now: float, called_at: float) -> str:
         pool, members = ledger.pool, self._state.pool_of(ledger)
         if write.kind == "create":
+            policy = self._state.registrations.policy
+            if write.tries and ledger.id in policy.unwanted and is_fresh(policy, now):
+                return "it was held up, and no pod waits for it any more"
             others = sum(len(each.at_most(now) - write.vms.keys()) + each.unlisted for each in members)
             if others + len(write.vms) > pool.max:
                 return f"it would take pool {pool.name} past its max of {pool.max}"
@@ -165,7 +171,7 @@ class Writer:
 
     def _record(self, ledger: Ledger, write: Write, outcome: Operation | GceError) -> None:
         write.tries += 1
-        write.next_try = self._state.clock() + min(0.25 * 2 ** min(write.tries, 5), 5.0)
+        write.next_try = self._state.clock() + RETRY.after(write.tries)
         if isinstance(outcome, Operation):
             write.operation, write.in_doubt, write.delay = outcome.name, not outcome.done, "it is under way"
             if outcome.done:

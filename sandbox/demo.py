@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 import grpc
 
-from fleet.choice import Score
-from fleet.groups import Group
-from fleet.quantity import GIB
+from fleet.core.quantity import GIB
+from fleet.model.groups import Group
+from fleet.scale_up.choice import Score
 from protos.expander_pb2_grpc import ExpanderStub
 from protos.provider_pb2_grpc import CloudProviderStub
 from sandbox import guard

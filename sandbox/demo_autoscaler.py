@@ -10,7 +10,7 @@ from typing import Literal
 
 import grpc
 
-from fleet.resources import amounts
+from fleet.core.resources import amounts
 from protos import expander_pb2, kube_pb2, objects
 from protos import provider_pb2 as wire
 from protos.expander_pb2_grpc import ExpanderStub

@@ -43,7 +43,7 @@ async def servers(cloud: Cloud, pools: Sequence[Json]) -> AsyncIterator[Servers]
         )
         core = Provider(config, Gce(config.project, config.gce.endpoint), watching=False)
         port = await stack.enter_async_context(provider.server.serving(core, config.provider))
-        chooser = Expander(lambda: (config, core.groups(), core.advice))
+        chooser = Expander(lambda: (config, core.groups(), core.policy))
         listening = await expander.server.start(chooser, config.expander)
         stack.push_async_callback(listening.server.stop, None)
         trust = grpc.ssl_channel_credentials(listening.cert.read_bytes())

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from fleet import ca_flags
-from fleet.autoscaler import NAME, Command
+from fleet.model import ca_flags
+from fleet.model.autoscaler import NAME, Command
 
 if TYPE_CHECKING:
     from controllers.kube import Kube

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from expander.service import Expander
-from fleet.groups import Group
-from fleet.plan import Notice
+from fleet.model.groups import Group
+from fleet.model.reasons import Notice
 from provider.billing import PriceUpdater
 from provider.core import Provider
 from spillway import needs, report, survey
@@ -91,13 +91,13 @@ class Monitor:
         seen = self._survey()
         if seen is None:
             return report.Nodes(self.steering is not None, 0, [])
-        sites = [
-            site
-            for site in (seen.sites.get(pool, []) if pool else seen.scene.sites.values())
-            if name in ("", site.name) and (not kind or (site.pool and site.pool.kind == kind))
+        infos = [
+            info
+            for info in (seen.infos.get(pool, []) if pool else seen.snapshot.nodes.values())
+            if name in ("", info.name) and (not kind or (info.pool and info.pool.kind == kind))
         ]
-        sites.sort(key=lambda site: (site.elastic, site.pool.name if site.pool else "", site.name))
-        return report.Nodes(True, len(sites), [seen.node(site) for site in sites[: report.MOST_NODES]])
+        infos.sort(key=lambda info: (info.elastic, info.pool.name if info.pool else "", info.name))
+        return report.Nodes(True, len(infos), [seen.node(info) for info in infos[: report.MOST_NODES]])
 
     def decisions(self, pool: str, last: int) -> report.Decisions:
         kept = [
@@ -109,8 +109,8 @@ class Monitor:
 
     def _survey(self) -> Survey | None:
         last = self.steering.controllers.last if self.steering else None
-        if last and (self._latest is None or self._latest.scene is not last.scene):
-            self._latest = Survey(last.scene, last.plan)
+        if last and (self._latest is None or self._latest.snapshot is not last.snapshot):
+            self._latest = Survey(last.snapshot, last.plan)
         return self._latest
 
     def _pulse(self, now: float) -> report.Pulse:

@@ -3,7 +3,7 @@
 import os
 
 from fleet.config import Config
-from fleet.plan import Notice
+from fleet.model.reasons import Notice
 
 
 def has_cluster(config: Config) -> bool:

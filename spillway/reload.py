@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fleet.config import Config
-from fleet.plan import Notice
+from fleet.model.reasons import Notice
 from spillway import config_file
 
 log = logging.getLogger(__name__)

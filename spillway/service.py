@@ -51,7 +51,7 @@ class _Service:
             on_event=lambda notice: self._metrics.event(notice.code),
             on_boot=self._booted,
         )
-        self._expander = Expander(lambda: (provider.config, provider.groups(), provider.advice), self._chose)
+        self._expander = Expander(lambda: (provider.config, provider.groups(), provider.policy), self._chose)
         self._prices = PriceUpdater(provider)
         self._monitor = Monitor(provider, self._expander, reloader, self._use, self._prices, dry_run)
         self._metrics.registry.register(State(self._monitor))

@@ -10,12 +10,12 @@ from controllers.extender import Extender
 from controllers.kube import DryRun, Kube
 from controllers.load import Meter
 from controllers.loop import Controllers
-from fleet.cluster import Host, Usage
 from fleet.config import Config
-from fleet.groups import Group
-from fleet.heat import Heat
-from fleet.plan import Notice
-from fleet.scene import Scene
+from fleet.load.hot_nodes import HotNodes
+from fleet.model.groups import Group
+from fleet.model.nodes import NodeInfo, Usage
+from fleet.model.reasons import Notice
+from fleet.model.snapshot import Snapshot
 from provider.core import Provider, Target
 from provider.refusals import Refused
 from spillway.metrics import Metrics
@@ -42,9 +42,9 @@ class Arrivals:
             vm: order for vm, order in self._awaited.items() if vm in members.get(order[0].id, ())
         }
 
-    def see_hosts(self, hosts: Mapping[str, Host], now: float) -> None:
-        for host in hosts.values() if self._awaited else ():
-            if host.node.ready and (order := self._awaited.pop(host.node.provider_id, None)):
+    def see_hosts(self, infos: Mapping[str, NodeInfo], now: float) -> None:
+        for info in infos.values() if self._awaited else ():
+            if info.node.ready and (order := self._awaited.pop(info.node.provider_id, None)):
                 self._arrived(order[0].pool, now - order[1])
 
 
@@ -58,11 +58,11 @@ class Steering:
         dry_run: bool,
     ) -> None:
         self._provider, self._metrics, self._dry_run = provider, metrics, dry_run
-        self.meter = Meter(kube, self._scene)
+        self.meter = Meter(kube, self._snapshot)
         self.controllers = Controllers(
             DryRun(kube) if dry_run else kube,
             self._inputs,
-            provider.advise,
+            provider.set_policy,
             self._usage,
             lambda: [*other_notices(), *self.meter.notices],
         )
@@ -110,7 +110,7 @@ class Steering:
             if (last := self.controllers.last) and last is not timed:
                 timed = last
                 self._metrics.planned(last.seconds)
-                arrivals.see_hosts(last.scene.cluster.hosts, last.scene.now)
+                arrivals.see_hosts(last.snapshot.cluster.nodes, last.snapshot.now)
             await asyncio.sleep(TICK)
 
     def _inputs(self) -> tuple[Config, Sequence[Group], float]:
@@ -118,12 +118,12 @@ class Steering:
         called_at = time.time() if self._dry_run else self._provider.last_refresh
         return self._provider.config, self._provider.groups(), called_at
 
-    def _usage(self, _: Mapping[str, Host]) -> Mapping[str, Usage]:
+    def _usage(self, _: Mapping[str, NodeInfo]) -> Mapping[str, Usage]:
         return self.meter.usage
 
-    def _scene(self) -> Scene | None:
-        return last.scene if (last := self.controllers.last) else None
+    def _snapshot(self) -> Snapshot | None:
+        return last.snapshot if (last := self.controllers.last) else None
 
-    def _extender_view(self) -> tuple[Scene, Heat] | None:
+    def _extender_view(self) -> tuple[Snapshot, HotNodes] | None:
         last = self.controllers.last
-        return (last.scene, last.heat) if last and not self._dry_run else None
+        return (last.snapshot, last.plan.hot_nodes) if last and not self._dry_run else None

@@ -1,83 +1,91 @@
-"""Sums a scene and its plan into reports. One pass over the nodes, none over the pods."""
+"""Sums a snapshot and its plan into reports. One pass over the nodes, none over the pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from fleet import marks, outlook, schedules, standby
-from fleet.bounds import Bounds
-from fleet.choice import Choice
+from fleet.capacity import schedules, standby
 from fleet.config import Config
 from fleet.config.pools import Pool
-from fleet.floor import floor_cost
-from fleet.groups import Group
-from fleet.plan import NodeMarks, Plan, Verdict
-from fleet.resources import Resources, total
-from fleet.scene import Scene, Site
+from fleet.core import marks
+from fleet.core.resources import Resources, total
+from fleet.cost import lower_bound
+from fleet.model.groups import Group
+from fleet.model.nodes import NodeInfo
+from fleet.model.reasons import Reason
+from fleet.model.snapshot import Snapshot
+from fleet.plan import NodeDecision, NodeMarks, Plan
+from fleet.scale_up.bounds import Bounds
+from fleet.scale_up.choice import Choice
 from spillway import forecast, report
 from spillway.terminal import counted
 
-_UNPLANNED = Verdict(NodeMarks(), "unplanned", "it has not been planned for yet")
+_UNPLANNED = NodeDecision(NodeMarks(), Reason.UNPLANNED, "it has not been planned for yet")
 
 
 class Survey:
-    """The cluster's side of the reports. Keep it for as long as its scene and plan stand."""
+    """The cluster's side of the reports. Keep it for as long as its snapshot and plan stand."""
 
-    def __init__(self, scene: Scene, plan: Plan) -> None:
-        self.scene, self.plan = scene, plan
+    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
+        self.snapshot, self.plan = snapshot, plan
 
     @cached_property
-    def sites(self) -> Mapping[str, list[Site]]:
+    def infos(self) -> Mapping[str, list[NodeInfo]]:
         by_pool = defaultdict(list)
-        for site in self.scene.sites.values():
-            if site.pool:
-                by_pool[site.pool.name].append(site)
+        for info in self.snapshot.nodes.values():
+            if info.pool:
+                by_pool[info.pool.name].append(info)
         return dict(by_pool)
 
     @cached_property
     def floor(self) -> float:
-        sites = [site for pool in self.sites.values() for site in pool]
-        demand = total([site.host.demand for site in sites])
-        fixed = total([_room(site) for site in sites if not site.elastic])
-        return floor_cost(demand, fixed, outlook.market(list(self.scene.groups.values()), self.plan.advice))
+        asked, fixed = lower_bound.demand(self.snapshot), lower_bound.fixed_room(self.snapshot)
+        return lower_bound.lower_bound(
+            asked, fixed, lower_bound.market(self.plan.policy.valuation.next_nodes)
+        )
 
     @cached_property
     def pending_pods(self) -> int:
-        return sum(not (pod.shape.placeholder or pod.terminating) for pod in self.scene.cluster.pending)
+        return sum(not (pod.template.placeholder or pod.terminating) for pod in self.snapshot.cluster.pending)
 
     @cached_property
     def standbys(self) -> list[report.StandbyReport]:
-        return [report.StandbyReport(*each) for each in standby.standbys(self.scene, self.plan.reserves)]
+        return [
+            report.StandbyReport(*each)
+            for each in standby.standbys(
+                self.snapshot, self.plan.reserves, self.plan.policy.valuation.next_nodes
+            )
+        ]
 
     @cached_property
     def purchases(self) -> list[str]:
-        return forecast.purchases(self.scene, self.plan.advice)
+        return forecast.purchases(self.snapshot, self.plan.policy)
 
-    def verdict(self, name: str) -> Verdict:
+    def decision(self, name: str) -> NodeDecision:
         return self.plan.nodes.get(name, _UNPLANNED)
 
-    def node(self, site: Site) -> report.NodeReport:
-        node, verdict = site.host.node, self.verdict(site.name)
-        usage = self.scene.cluster.usage.get(site.name)
+    def node(self, info: NodeInfo) -> report.NodeReport:
+        node, decision = info.node, self.decision(info.name)
+        usage = self.snapshot.cluster.usage.get(info.name)
         return report.NodeReport(
-            name=site.name,
-            pool=site.pool.name if site.pool else "",
-            group=site.group.id if site.group else "",
+            name=info.name,
+            pool=info.pool.name if info.pool else "",
+            group=info.group.id if info.group else "",
             ready=node.ready,
-            age=max(0.0, self.scene.now - node.created),
-            pods=site.host.demand.pods,
-            cost=site.price,
-            requested=_shares(site.host.used, node.allocatable),
+            age=max(0.0, self.snapshot.now - node.created),
+            pods=info.demand.pods,
+            cost=info.price,
+            requested=_shares(info.used, node.allocatable),
             used=usage and report.Shares(usage.cpu, usage.memory),
-            state=verdict.marks.state,
-            taints=[taint.key.removeprefix(marks.TAINT_PREFIX) for taint in verdict.marks.taints],
-            code=verdict.code,
-            reason=verdict.reason,
+            state=decision.marks.state,
+            taints=[taint.key.removeprefix(marks.TAINT_PREFIX) for taint in decision.marks.taints],
+            code=decision.code,
+            reason=decision.reason,
         )
 
-    def used(self, sites: Sequence[Site]) -> report.Shares | None:
-        usage = self.scene.cluster.usage
-        measured = [(site.host.node.capacity, usage[site.name]) for site in sites if site.name in usage]
+    def used(self, infos: Sequence[NodeInfo]) -> report.Shares | None:
+        usage = self.snapshot.cluster.usage
+        measured = [(info.node.capacity, usage[info.name]) for info in infos if info.name in usage]
         cpu = sum(capacity.cpu * use.cpu for capacity, use in measured)
         memory = sum(capacity.memory * use.memory for capacity, use in measured)
         return _shares(Resources(round(cpu), round(memory)), total([capacity for capacity, _ in measured]))
@@ -85,13 +93,13 @@ class Survey:
     def would(self) -> list[str]:
         """The changes in the cluster that the plan asks for and that it does not show yet."""
         lines, held, tainted = [], 0, 0
-        for name, site in self.scene.sites.items():
-            node, verdict = site.host.node, self.verdict(name)
-            if verdict.marks.state != node.annotations.get(marks.STATE, ""):
-                held += verdict.marks.state == marks.HELD
-                if verdict.marks.state == marks.RELEASED:
-                    lines.append(f"release {name}: {verdict.reason}")
-            tainted += set(verdict.marks.taints) != set(filter(marks.is_ours, node.taints))
+        for name, info in self.snapshot.nodes.items():
+            node, decision = info.node, self.decision(name)
+            if decision.marks.state != node.annotations.get(marks.STATE, ""):
+                held += decision.marks.state == marks.HELD
+                if decision.marks.state == marks.RELEASED:
+                    lines.append(f"release {name}: {decision.reason}")
+            tainted += set(decision.marks.taints) != set(filter(marks.is_ours, node.taints))
         counts = (
             (held, f"hold {counted(held, 'node')} against scale-down"),
             (tainted, f"change its taints on {counted(tainted, 'node')}"),
@@ -99,15 +107,6 @@ class Survey:
             *((r.count, f"keep {counted(r.count, 'placeholder')} for {r.name}") for r in self.plan.reserves),
         )
         return [text for count, text in counts if count] + lines
-
-
-def _room(site: Site) -> Resources:
-    """What a fixed node can hold. One that is closed to ordinary pods counts for what it runs."""
-    node = site.host.node
-    closed = any(taint.effect != "PreferNoSchedule" and not marks.is_ours(taint) for taint in node.taints)
-    if closed or node.cordoned or not node.ready:
-        return site.host.demand
-    return node.allocatable.minus(site.host.overhead)
 
 
 def _shares(part: Resources, whole: Resources) -> report.Shares | None:
@@ -148,23 +147,23 @@ def _group(group: Group, bounds: Bounds, stated: float | None) -> report.GroupRe
 def _pool(
     pool: Pool, groups: list[report.GroupReport], survey: Survey | None, now: float
 ) -> report.PoolReport:
-    sites = survey.sites.get(pool.name, []) if survey else []
-    raised = survey.plan.advice.minimums.get(pool.name, 0) if survey else 0
+    infos = survey.infos.get(pool.name, []) if survey else []
+    raised = survey.plan.policy.minimums.get(pool.name, 0) if survey else 0
     costs = [group.cost for group in groups if group.cost is not None]
     return report.PoolReport(
         name=pool.name,
         kind=pool.kind,
         target=sum(group.target for group in groups),
-        ready=sum(site.host.node.ready for site in sites) if survey else None,
+        ready=sum(info.node.ready for info in infos) if survey else None,
         min=max(schedules.minimum(pool, now), raised) if pool.elastic else None,
         max=pool.max if pool.elastic else None,
         cost=sum(costs) if costs else None,
         requested=_shares(
-            total([site.host.used for site in sites]), total([site.host.node.allocatable for site in sites])
+            total([info.used for info in infos]), total([info.node.allocatable for info in infos])
         ),
-        used=survey.used(sites) if survey else None,
+        used=survey.used(infos) if survey else None,
         groups=groups,
-        verdicts=dict(Counter(survey.verdict(site.name).code for site in sites)) if survey else {},
+        verdicts=dict(Counter(survey.decision(info.name).code for info in infos)) if survey else {},
     )
 
 

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 from sandbox import guard
 from sandbox.emulator import Cloud, Emulator
 
-pytest_plugins = ["tests.harness.fixtures"]
+pytest_plugins = ["testkit.fixtures"]
 
 guard.install()
 
@@ -24,7 +24,7 @@ def _stays_on_loopback():
 @pytest.fixture
 def replicated(monkeypatch):
     """Plan as if every workload had Ready replicas to spare, beyond the few that the test builds."""
-    monkeypatch.setattr("fleet.availability._allowance", lambda size: size)
+    monkeypatch.setattr("fleet.disruption.availability._allowance", lambda size: size)
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from benchmarks.reference import availability, idle_nodes, lost_work
 from benchmarks.reference.record import NEVER
 from benchmarks.reference.stock_rule import STEP, steps
 from benchmarks.reference.waits import wait_of
-from fleet.floor import floor_cost
-from fleet.quantity import HOUR, MIB
-from fleet.resources import Resources, total
+from fleet.core.quantity import HOUR, MIB
+from fleet.core.resources import Resources, total
+from fleet.cost.lower_bound import lower_bound
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def _lower_bound(record, tenants, at):
         [_size(record.workload(pod)) for pod in tenants if pod.created <= at < pod.deleted and at < pod.ended]
     )
     fixed = total([_size(pool.machine).times(pool.fixed * len(pool.zones)) for pool in day.pools])
-    return floor_cost(demand, fixed, [(_size(p.machine), p.machine.price) for p in day.pools if not p.fixed])
+    return lower_bound(demand, fixed, [(_size(p.machine), p.machine.price) for p in day.pools if not p.fixed])
 
 
 def _size(of):

@@ -3,9 +3,9 @@
 import math
 
 from benchmarks.reference.day import HARD, SOFT, SPOT
-from tests.harness.kubelet import GPU, READY_IN, RUNS_FOR, STOPS_IN
-from tests.harness.machines import standard
-from tests.harness.world import pod_template
+from testkit.kubelet import GPU, READY_IN, RUNS_FOR, STOPS_IN
+from testkit.machines import standard
+from testkit.world import pod_template
 
 CAPACITY = "example.com/capacity"
 GKE_GPU_LABEL, GPU_TYPE = "cloud.google.com/gke-accelerator", "nvidia-tesla-t4"

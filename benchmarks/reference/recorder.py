@@ -10,9 +10,9 @@ import requests
 
 from benchmarks.reference.day import ON_DEMAND, SPOT
 from benchmarks.reference.manifests import STARTUP_TAINT
-from benchmarks.reference.record import NEVER, SPILLWAY, Node, Pod, Record, Verdict
-from tests.harness.kubelet import GPU
-from tests.harness.watch import Watch, is_ready, serving
+from benchmarks.reference.record import NEVER, SPILLWAY, Node, NodeDecision, Pod, Record
+from testkit.kubelet import GPU
+from testkit.watch import Watch, is_ready, serving
 
 TICK, SURVEY_EVERY = 0.5, 2.0
 DRAINING = "ToBeDeletedByClusterAutoscaler"
@@ -152,7 +152,7 @@ class Recorder:
             said = node["code"], node["reason"]
             if self._said.get(node["name"]) != said:
                 self._said[node["name"]] = said
-                self.record.verdicts.append(Verdict(self.now(), node["name"], *said))
+                self.record.verdicts.append(NodeDecision(self.now(), node["name"], *said))
 
     def _stalled(self, seconds):
         self.record.load.stall = max(self.record.load.stall, seconds)

@@ -9,7 +9,7 @@ from benchmarks.reference import manifests, stock
 from benchmarks.reference.record import SPILLWAY, STOCK
 from benchmarks.reference.recorder import Recorder
 from sandbox import guard
-from tests.harness import World, processes
+from testkit import World, processes
 
 POOL_MAX = 30
 """High enough that neither side meets it."""

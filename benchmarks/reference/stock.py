@@ -14,9 +14,9 @@ import grpc
 from benchmarks.reference.manifests import GKE_GPU_LABEL, GPU_TYPE
 from protos import kube_pb2, provider_pb2_grpc
 from protos import provider_pb2 as pb
-from tests.harness import Process, free_port
-from tests.harness.disks import ZONE
-from tests.harness.kubelet import node_body
+from testkit import Process, free_port
+from testkit.disks import ZONE
+from testkit.kubelet import node_body
 
 _STATES = {"NONE": pb.InstanceStatus.instanceRunning, "DELETING": pb.InstanceStatus.instanceDeleting}
 

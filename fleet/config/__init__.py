@@ -1,6 +1,8 @@
 """The configuration file as checked, immutable values."""
 
+import hashlib
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -83,6 +85,11 @@ class Config(Section):
     """How Compute Engine is reached."""
     kubernetes: Kubernetes = Kubernetes()
     """How the cluster is reached."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that bears on what could be bought."""
+        return hashlib.sha256(repr((self.pools, self.limits, self.features)).encode()).hexdigest()[:16]
 
     def pool_selecting(self, labels: Mapping[str, str]) -> Pool | None:
         """The first fixed pool whose selector matches a node. Membership of a MIG goes before this."""

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
-from fleet import quantity
 from fleet.config.fields import Bytes, Count, Cpu, Duration, KeyFault, Name, Percent, Section, TimeZone
 from fleet.config.machines import Labels
+from fleet.core import quantity
 
 MOST_PLACEHOLDERS = 5000
 _RATIO = re.compile(r"([0-9]{1,6}) per (?:([1-9][0-9]{0,5}) )?(core|node)s?")
@@ -29,15 +29,15 @@ class Window(Section):
     @field_validator("cron")
     @classmethod
     def _fires(cls, cron: str) -> str:
-        advice = 'write minute, hour, day, month and weekday, like "0 8 * * 1-5"'
+        policy = 'write minute, hour, day, month and weekday, like "0 8 * * 1-5"'
         if len(cron.split()) != 5:
-            raise ValueError(f"{cron[:40]!r} does not have five fields; {advice}")
+            raise ValueError(f"{cron[:40]!r} does not have five fields; {policy}")
         try:
             next(CronSim(cron, datetime(2000, 1, 1, tzinfo=UTC)))
         except CronSimError as error:
-            raise ValueError(f"{cron[:40]!r} has a {str(error).lower()}; {advice}") from None
+            raise ValueError(f"{cron[:40]!r} has a {str(error).lower()}; {policy}") from None
         except StopIteration:
-            raise ValueError(f"{cron[:40]!r} names a day that never comes; {advice}") from None
+            raise ValueError(f"{cron[:40]!r} names a day that never comes; {policy}") from None
         return cron
 
     @model_validator(mode="after")

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from fleet import quantity
+from fleet.core import quantity
 
 MAX_DURATION = 366 * 24 * quantity.HOUR
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from fleet.config.fields import Bytes, Count, Cpu, Dollars, Section
-from fleet.constraints import Taint
-from fleet.machine_types import parse_type
+from fleet.core.constraints import Taint
+from fleet.core.machine_types import parse_type
 
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_WORD}"

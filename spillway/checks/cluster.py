@@ -11,11 +11,11 @@ import msgspec
 from controllers import load, rbac
 from controllers.kube import Kube
 from controllers.load_sources import SourceError
-from fleet import headroom
-from fleet.cluster import Cluster
+from fleet.capacity import headroom
 from fleet.config import Config
 from fleet.config.load import Load
-from fleet.gauge import believable
+from fleet.load.usage import believable
+from fleet.model.cluster import Cluster
 from spillway.checks import Finding, unless_any
 from spillway.terminal import counted, some
 
@@ -57,7 +57,7 @@ def _allowed(kube: Kube, attributes: dict[str, str]) -> bool:
 
 def usage(kube: Kube, settings: Load, cluster: Cluster) -> Iterator[Finding]:
     try:
-        found = asyncio.run(load.Meter(kube).read(settings, [host.node for host in cluster.hosts.values()]))
+        found = asyncio.run(load.Meter(kube).read(settings, [host.node for host in cluster.nodes.values()]))
     except SourceError as error:
         yield Finding("error", f"load cannot be read: {error}", "check the source under load:")
         return
@@ -66,7 +66,7 @@ def usage(kube: Kube, settings: Load, cluster: Cluster) -> Iterator[Finding]:
         yield Finding("skipped", "its averages take a whole window; `spillway status --nodes` shows them")
         return
     known = {name for name, use in found.items() if believable(use, settings, time.time())}
-    if unknown := cluster.hosts.keys() - known:
+    if unknown := cluster.nodes.keys() - known:
         remedy = "check that each is measured, and that its series carries its name or address"
         yield Finding("warning", f"no recent load is known for {some(unknown)}", remedy)
     else:

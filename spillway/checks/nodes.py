@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from fleet import rooms
-from fleet.autoscaler import Settings
-from fleet.cluster import Cluster, Node
 from fleet.config import Config
-from fleet.groups import Machine
+from fleet.model.autoscaler import Settings
+from fleet.model.cluster import Cluster
+from fleet.model.groups import Machine
+from fleet.model.nodes import Node
+from fleet.scheduling import allocatable
 from provider.compute import Vm
 from provider.templates import machine_type_name, template_url
 from spillway.checks import Finding, unless_any
@@ -20,7 +21,7 @@ def check(
     config: Config, cluster: Cluster, readings: Sequence[Reading], autoscalers: Sequence[Settings]
 ) -> Iterator[Finding]:
     """`autoscalers` may name startup and status taints of their own."""
-    everyone = [host.node for host in cluster.hosts.values()]
+    everyone = [host.node for host in cluster.nodes.values()]
     by_id = {node.provider_id: node for node in everyone}
     findings, compared, empty = [], 0, []
     for reading in readings:
@@ -51,7 +52,7 @@ def _not_nodes(reading: Reading, names: Sequence[str], cluster: Cluster) -> Find
         f"{reading.mig.id} runs {counted(len(names), 'VM')} that the cluster has no node for ({some(names)})"
     )
     remedy = "unless they are still booting, check that the MIG belongs to this cluster"
-    if any(name in cluster.hosts for name in names):
+    if any(name in cluster.nodes for name in names):
         remedy = "their nodes need spec.providerID gce://PROJECT/ZONE/NAME, from the cloud controller"
     if reading.pool.elastic:
         return Finding("error", f"{message}, and the autoscaler deletes such VMs after 15 minutes", remedy)
@@ -74,7 +75,7 @@ def _differences(
     # A node shows no GPU until its driver is installed.
     node = max(nodes, key=lambda each: (each.allocatable.gpu > 0, each.created))
     real = node.allocatable._replace(gpu=node.allocatable.gpu or machine.allocatable.gpu)
-    if gap := rooms.mismatch(machine.allocatable, real):
+    if gap := allocatable.mismatch(machine.allocatable, real):
         yield Finding("warning", f"{node.name} has {gap}", f"correct it, or {group} is misjudged when empty")
     labels = [
         f"{key}={value}"

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from fleet.bounds import Allowance
 from fleet.config import Config
 from fleet.config.migs import Mig
 from fleet.config.pools import Pool
-from fleet.groups import Group, Machine
+from fleet.model.groups import Group, Machine
+from fleet.model.limits import Allowance
 from provider.catalogue import Catalogue
 from provider.compute import Denied, GceError, MigInfo, NotFound, Vm
 from provider.gce import Gce

@@ -4,9 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from fleet import quotas
+from fleet.catalog import quotas
 from fleet.config.migs import region_of
-from fleet.groups import Machine
+from fleet.model.groups import Machine
 from provider.compute import Denied, GceError, Quota
 from provider.gce import Gce
 from spillway.checks import Finding, unless_any

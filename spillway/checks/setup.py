@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fleet import ca_flags
 from fleet.config import Config
+from fleet.model import ca_flags
 from spillway import needs
 from spillway.checks import Finding, unless_any
 

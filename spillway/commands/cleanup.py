@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from fleet import quantity
 from fleet.config import Config
 from fleet.config.servers import Kubernetes
+from fleet.core import quantity
 from spillway import config_file, connect, remote, report, terminal
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fleet.groups import Group
+from fleet.model.groups import Group
 from spillway import terminal
 from spillway.terminal import bad, counted, dollars, faint, good, wary
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet import autoscaler
-from fleet.autoscaler import Command
 from fleet.config import Config
+from fleet.model import autoscaler
+from fleet.model.autoscaler import Command
 from spillway import autoscalers, config_file, connect, needs, terminal
 from spillway.autoscalers import Autoscaler
 from spillway.checks import Finding, setup

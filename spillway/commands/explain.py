@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from fleet.quantity import show_seconds
+from fleet.core.quantity import show_seconds
 from spillway import remote, report, terminal
 from spillway.commands.status import show_standbys
 from spillway.terminal import counted, dollars, faint, good, say, strong

@@ -6,9 +6,9 @@ import click
 import yaml
 
 from expander.tls import certificate_path
-from fleet import ca_flags
 from fleet.config import Config
 from fleet.config.servers import Address, Listener
+from fleet.model import ca_flags
 from spillway import config_file, needs, terminal
 
 CLIENT_FILES = {"cert": "client.crt", "key": "client.key", "cacert": "ca.crt"}

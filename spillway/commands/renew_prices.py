@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 import yaml
 
-from fleet import price_table
-from fleet.price_table import Key, Rate
+from fleet.catalog import price_table
+from fleet.catalog.price_table import Key, Rate
 from spillway import public_prices
 from spillway.terminal import counted, say
 

@@ -6,8 +6,8 @@ import click
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from fleet import quantity
 from fleet.config import Config
+from fleet.core import quantity
 from spillway import terminal
 
 # Defaults are held as parsed values. An editor offers them for typing, so they go back to the file's form.

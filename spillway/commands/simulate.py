@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import click
 
-from sandbox.simulator import estate, invented, report, summary, trace_file
-from sandbox.simulator.comparison import TUNED, compare
-from sandbox.simulator.engine import Simulation
+from simulator import estate, invented, report, summary, trace_file
+from simulator.comparison import TUNED, compare
+from simulator.engine import Simulation
 from spillway import config_file, terminal
 
 EXAMPLE_FIXED_NODES = 3

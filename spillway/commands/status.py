@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from fleet.price_table import BUILT_IN, CATALOG, HOURS_A_MONTH
-from fleet.quantity import show_seconds
+from fleet.catalog.price_table import BUILT_IN, CATALOG, HOURS_A_MONTH
+from fleet.core.quantity import show_seconds
 from spillway import remote, report, terminal
 from spillway.terminal import bad, counted, dollars, faint, good, say, strong, wary
 

@@ -4,13 +4,13 @@ import threading
 
 import pytest
 
+from controllers import informer, rbac
 from controllers import kube as kube_module
-from controllers import mirror, rbac
 from controllers.view import View
 from fleet.config.servers import Kubernetes
+from testkit.control_plane import ControlPlane
+from testkit.proxy import Proxy
 from tests.controllers.stories import USER, eventually
-from tests.harness.control_plane import ControlPlane
-from tests.harness.proxy import Proxy
 
 _HEADROOM_RULES = [
     {"apiGroups": ["", "scheduling.k8s.io"], "resources": ["namespaces", "priorityclasses"], "verbs": ["get"]}
@@ -54,7 +54,7 @@ def link(plane):
 
 @pytest.fixture
 def kube(plane, link, monkeypatch):
-    monkeypatch.setattr(mirror, "WATCH_SECONDS", 1)
+    monkeypatch.setattr(informer, "WATCH_SECONDS", 1)
     monkeypatch.setattr(kube_module, "WATCH_GRACE", 1)
     return kube_module.connect(Kubernetes(kubeconfig=plane.kubeconfig(USER, link.port)))
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tests.harness import pod_template, until
+from testkit import pod_template, until
 
 USER = "default/spillway"
 eventually = partial(until, timeout=30, interval=0.03)

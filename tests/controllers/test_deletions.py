@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from controllers.deletions import Deletions
-from fleet import marks
+from fleet.core import marks
+from testkit.world import pod_template
 from tests.controllers.stories import eventually
-from tests.harness.world import pod_template
 
 VM = "gce://acme-prod/us-central1-a/n1"
 
@@ -48,12 +48,12 @@ def test_a_record_is_void_once_its_drain_is_over(deletions, admin, view, began):
 def test_a_deletion_is_called_off_while_a_pod_is_on_the_node(deletions, admin, view):
     pod = pod_template("web", nodeName="n1")
     admin.create("pods", pod | {"metadata": {"name": "web"}})
-    eventually(lambda: view.snapshot().hosts["n1"].pods)
+    eventually(lambda: view.cluster().nodes["n1"].pods)
     assert deletions.review({VM}) == ([], [VM])
 
 
 def test_a_view_that_lags_carries_no_deletion_on(deletions, admin, view, monkeypatch):
-    before = view.snapshot()
+    before = view.cluster()
     drain(admin, view, "")
     monkeypatch.setattr(view, "snapshot", lambda: before)
     assert deletions.review({VM}) == ([], [])

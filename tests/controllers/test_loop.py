@@ -8,12 +8,12 @@ import pytest
 
 from controllers import loop
 from controllers.loop import Controllers
-from fleet import marks
-from fleet.cluster import Usage
 from fleet.config import Config
-from fleet.groups import Group
-from fleet.plan import Advice
-from tests.builders import S
+from fleet.core import marks
+from fleet.model.groups import Group
+from fleet.model.nodes import Usage
+from fleet.plan import ProviderPolicy
+from testkit.builders import S
 from tests.controllers.stories import USER, add_node, add_pod, annotate, annotations, eventually, taints
 
 MIG = "us-central1-a/burst"
@@ -24,13 +24,13 @@ class Replica:
     """Controllers, with a provider and an autoscaler reduced to what the loop sees of them."""
 
     def __init__(self, kube, port, **settings):
-        self.port, self.leads, self.advice, self.cpu = port, True, Advice(), 0.0
+        self.port, self.leads, self.policy, self.cpu = port, True, ProviderPolicy(), 0.0
         self.group = Group(MIG, "burst", True, machine=S, target=1, members=frozenset({"gce://a"}))
         self.configure(**settings)
         self.controllers = Controllers(
             kube,
             lambda: (self.config, [self.group], time.time() if self.leads else -math.inf),
-            lambda advice: setattr(self, "advice", advice),
+            lambda policy: setattr(self, "policy", policy),
             lambda hosts: dict.fromkeys(hosts, Usage(self.cpu, 0.1, time.time())),
         )
         self.task = asyncio.create_task(self.controllers.run())
@@ -88,7 +88,7 @@ async def test_a_standby_advises_and_only_the_leader_writes(start, plane, admin)
     replica = start()
     replica.leads = False
     await replica.passes(10)
-    assert replica.advice.registered == {"gce://a": "burst"}
+    assert replica.policy.registered == {"gce://a": "burst"}
     assert plane.writes(USER)[before:] == []
 
     replica.leads = True
@@ -141,15 +141,15 @@ async def test_advice_is_no_newer_than_the_view(start, admin, link, monkeypatch)
     link.cut(silently=True)
     cut = time.time()
     await soon(lambda: not replica.controllers.acting)
-    assert replica.advice.at <= cut + 0.1
+    assert replica.policy.at <= cut + 0.1
 
 
 async def test_a_fault_in_planning_is_survived(start, monkeypatch):
     replica = start()
     with monkeypatch.context() as broken:
-        broken.setattr(replica.controllers.planner, "plan", lambda scene: 1 / 0)
+        broken.setattr(replica.controllers.planner, "plan", lambda snapshot: 1 / 0)
         await soon(lambda: replica.controllers.faults)
-        assert replica.advice == Advice()
+        assert replica.policy == ProviderPolicy()
     await replica.passes(1)
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controllers.objects import read_budget, read_node, read_pod, read_workload
-from fleet import marks
-from fleet.cluster import Owner
-from fleet.constraints import ZONE_LABEL, PodTerm, Spread, matches, selector
-from fleet.fit import suits
+from fleet.core import marks
+from fleet.core.constraints import ZONE_LABEL, PodTerm, Spread, matches, selector
+from fleet.model.pods import Owner
+from fleet.scheduling.filters import suits
 
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -40,15 +40,15 @@ def test_replicas_share_one_shape_whatever_their_node_token_and_progress():
     second = pod(
         volumes=[{"name": "kube-api-access-b", "projected": {}}], nodeName="n", status=granted("0.5")
     )
-    assert first.shape is second.shape
-    assert first.shape.owner == Owner("ReplicaSet", "web")
-    assert pod(priority=1).shape is not first.shape
+    assert first.template is second.template
+    assert first.template.owner == Owner("ReplicaSet", "web")
+    assert pod(priority=1).template is not first.template
 
 
 def test_a_daemon_sets_pods_share_one_shape_once_they_are_bound():
     def pinned(name, **spec):
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
-        return pod("DaemonSet", affinity=node_affinity(term), **spec).shape
+        return pod("DaemonSet", affinity=node_affinity(term), **spec).template
 
     assert pinned("a", nodeName="a") is pinned("b", nodeName="b")
     assert [suits(pinned("a"), {}, (), name) for name in "ab"] == [True, False]
@@ -65,12 +65,12 @@ def test_a_daemon_sets_pods_share_one_shape_once_they_are_bound():
     ],
 )
 def test_a_resize_in_place_counts_as_the_scheduler_counts_it(status, cpu):
-    assert pod(status=status).shape.requests.cpu == cpu
+    assert pod(status=status).template.requests.cpu == cpu
 
 
 def test_sidecars_init_containers_and_overhead_are_counted():
     init = [container("100m", "mesh", restartPolicy="Always"), container("2", "migrate")]
-    assert pod(initContainers=init, overhead={"cpu": "50m"}).shape.requests.cpu == 2150
+    assert pod(initContainers=init, overhead={"cpu": "50m"}).template.requests.cpu == 2150
 
 
 @pytest.mark.parametrize(
@@ -84,27 +84,27 @@ def test_sidecars_init_containers_and_overhead_are_counted():
     ],
 )
 def test_local_storage_is_what_the_autoscaler_calls_so(volume, safe, local):
-    shape = pod(annotations={f"{SAFE}-local-volumes": safe}, volumes=[{"name": "v"} | volume]).shape
-    assert (shape.local_storage, shape.claims) == (local, "persistentVolumeClaim" in volume)
+    template = pod(annotations={f"{SAFE}-local-volumes": safe}, volumes=[{"name": "v"} | volume]).template
+    assert (template.local_storage, template.claims) == (local, "persistentVolumeClaim" in volume)
 
 
 def test_the_node_selector_binds_every_affinity_term_and_an_empty_term_matches_nothing():
     terms = [{"matchExpressions": [{"key": "disk", "operator": "Exists"}]}, {}]
-    shape = pod(nodeSelector={"team": "a"}, affinity=node_affinity(*terms)).shape
+    template = pod(nodeSelector={"team": "a"}, affinity=node_affinity(*terms)).template
     nodes = [{"team": "a", "disk": "ssd"}, {"team": "a"}, {"disk": "ssd"}]
-    assert [suits(shape, labels, ()) for labels in nodes] == [True, False, False]
+    assert [suits(template, labels, ()) for labels in nodes] == [True, False, False]
 
 
 def test_pod_affinity_and_spread_keep_their_scope():
     term = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": ZONE_LABEL}
     spread = {"labelSelector": {}, "matchLabelKeys": ["app", "absent"], "topologyKey": ZONE_LABEL}
-    shape = pod(
+    template = pod(
         affinity={"podAntiAffinity": {REQUIRED: [term, term | {"namespaceSelector": {}}]}},
         topologySpreadConstraints=[spread | {"maxSkew": 2, "whenUnsatisfiable": "ScheduleAnyway"}],
-    ).shape
+    ).template
     local = PodTerm(selector({"app": "db"}), ("shop",), ZONE_LABEL, anti=True, required=True)
-    assert shape.pod_terms == (local, local._replace(namespaces=None))
-    assert shape.spreads == (Spread(selector({"app": "web"}), ZONE_LABEL, 2, required=False),)
+    assert template.pod_terms == (local, local._replace(namespaces=None))
+    assert template.spreads == (Spread(selector({"app": "web"}), ZONE_LABEL, 2, required=False),)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_template_gets_the_defaults_that_its_pods_will():
         "status": {"desiredNumberScheduled": 7},
     }
     workload = read_workload("DaemonSet", json.dumps(body).encode())
-    assert (workload.shape.requests.cpu, workload.shape.host_ports) == (2000, (("UDP", 53),))
+    assert (workload.template.requests.cpu, workload.template.host_ports) == (2000, (("UDP", 53),))
     assert workload.replicas == 7
 
 
@@ -176,12 +176,12 @@ def test_a_pod_that_has_other_arrangements_for_a_node_says_so():
 
 @pytest.mark.parametrize("claim", [{"resourceClaimName": "c"}, {"source": {"resourceClaimName": "c"}}])
 def test_a_device_claim_counts_as_a_claim(claim):
-    assert pod(resourceClaims=[{"name": "gpu"} | claim]).shape.claims
-    assert not pod().shape.claims
+    assert pod(resourceClaims=[{"name": "gpu"} | claim]).template.claims
+    assert not pod().template.claims
 
 
 def test_a_pod_that_says_it_is_a_daemon_comes_and_goes_with_its_node():
-    assert pod("NodeAgent", {"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"}).shape.per_node
+    assert pod("NodeAgent", {"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"}).template.per_node
 
 
 def test_only_an_autoscaler_with_an_external_provider_is_taken_for_ours():

@@ -7,9 +7,9 @@ import pytest
 
 from controllers import rbac
 from controllers.view import View, read_cluster
-from fleet.constraints import ZONE_LABEL
-from fleet.fit import selects
-from fleet.volumes import DISK_DRIVER, REGIONAL, Storage
+from fleet.core.constraints import ZONE_LABEL
+from fleet.model.volumes import DISK_DRIVER, REGIONAL, Storage
+from fleet.scheduling.filters import selects
 from tests.controllers.stories import add_pod, eventually
 
 STORAGE = "/apis/storage.k8s.io/v1"

@@ -7,12 +7,12 @@ from controllers import kube as kube_module
 from controllers.kube import DryRun, KubeError, connect
 from controllers.view import View, read_cluster
 from fleet.config.servers import Kubernetes
+from testkit import pod_template
 from tests.controllers.stories import USER, add_node, add_pod, annotations, eventually
-from tests.harness import pod_template
 
 
 def pods(view, node):
-    host = view.snapshot().hosts.get(node)
+    host = view.cluster().nodes.get(node)
     return host and [pod.name for pod in host.pods]
 
 
@@ -30,9 +30,9 @@ def test_a_listing_is_read_in_pages(kube, admin, monkeypatch):
 
     cluster = read_cluster(kube)
 
-    assert (cluster.hosts["a"].free.cpu, [pod.name for pod in cluster.pending]) == (1500, ["web-0"])
+    assert (cluster.nodes["a"].free.cpu, [pod.name for pod in cluster.pending]) == (1500, ["web-0"])
     assert [each.replicas for each in cluster.deployments] == [5]
-    assert [each.shape.per_node for each in cluster.daemon_sets] == [True]
+    assert [each.template.per_node for each in cluster.daemon_sets] == [True]
     assert [each.name for each in cluster.budgets] == ["web"]
 
 
@@ -41,22 +41,22 @@ def test_changes_are_followed_and_untouched_hosts_are_reused(view, admin):
     for name in "ba":
         add_node(admin, name)
     add_pod(admin, "web")
-    eventually(lambda: view.snapshot().pending and view.node("a") and not view.node("a").taints)
-    before = view.snapshot()
-    assert view.snapshot() is before
+    eventually(lambda: view.cluster().pending and view.node("a") and not view.node("a").taints)
+    before = view.cluster()
+    assert view.cluster() is before
     assert pods(view, "b") == ["early"]
 
     admin.create("pods/web/binding", {"metadata": {"name": "web"}, "target": {"name": "a"}})
-    eventually(lambda: pods(view, "a") == ["web"] and not view.snapshot().pending)
+    eventually(lambda: pods(view, "a") == ["web"] and not view.cluster().pending)
     resized = {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}
     admin.patch("pods/web/resize", {"spec": resized}, kind="strategic-merge")
-    eventually(lambda: view.snapshot().hosts["a"].used.cpu == 2000)
+    eventually(lambda: view.cluster().nodes["a"].used.cpu == 2000)
     admin.patch("pods/web/status", {"status": {"phase": "Succeeded"}})
     eventually(lambda: pods(view, "a") == [])
     admin.delete("nodes/a")
     eventually(lambda: pods(view, "a") is None)
 
-    assert view.snapshot().hosts["b"] is before.hosts["b"]
+    assert view.cluster().nodes["b"] is before.nodes["b"]
 
 
 def test_a_quiet_cluster_stays_current(view):
@@ -73,7 +73,7 @@ def test_an_outage_shows_as_staleness_and_empties_nothing(view, admin, link, sil
     cut = time.time()
     add_pod(admin, "web", "a")
 
-    eventually(lambda: all(mirror.problem for mirror in view.mirrors))
+    eventually(lambda: all(informer.problem for informer in view.informers))
     assert view.current_at <= cut + 0.1
     assert pods(view, "a") == []
 
@@ -86,9 +86,9 @@ def test_an_expired_watch_is_followed_by_a_listing_that_drops_what_went(kube, pl
     for name in ("gone", "kept"):
         add_node(admin, name)
     view, stop = View(kube), threading.Event()
-    nodes = view.mirrors[0]
+    nodes = view.informers[0]
     nodes.relist()
-    kept = view.snapshot().hosts["kept"]
+    kept = view.cluster().nodes["kept"]
     admin.delete("nodes/gone")
     # An API server that has just started remembers no change from before.
     server = plane.processes["kube-apiserver"]
@@ -99,7 +99,7 @@ def test_an_expired_watch_is_followed_by_a_listing_that_drops_what_went(kube, pl
     eventually(lambda: view.relists == 1)
     stop.set()
 
-    assert view.snapshot().hosts == {"kept": kept}
+    assert view.cluster().nodes == {"kept": kept}
 
 
 def test_failures_are_retried_ever_more_slowly(kube, link):
@@ -110,7 +110,7 @@ def test_failures_are_retried_ever_more_slowly(kube, link):
             return len(self) == 8
 
     link.cut()
-    View(kube).mirrors[0].follow(waits := Waits())
+    View(kube).informers[0].follow(waits := Waits())
     assert waits[0] <= 0.25
     assert all(4 <= wait <= 8 for wait in waits[-3:])
 
@@ -120,7 +120,7 @@ def test_an_unreadable_pod_is_reported_and_pins_its_node(view, admin):
     add_pod(admin, "odd", "a", memory="1e300")
     add_pod(admin, "web", "a")
     eventually(lambda: pods(view, "a") == ["odd", "web"])
-    assert view.snapshot().hosts["a"].pods[0].shape.safe_to_evict == "false"
+    assert view.cluster().nodes["a"].pods[0].template.safe_to_evict == "false"
     assert [notice.subject for notice in view.notices] == ["pods/default/odd"]
 
     admin.delete("pods/odd", gracePeriodSeconds=0)
@@ -138,7 +138,7 @@ def test_a_dry_run_reads_and_never_writes(kube, admin):
     dry = DryRun(kube)
     dry.patch("/api/v1/nodes/a", {"metadata": {"annotations": {"x": "y"}}})
     dry.delete("/api/v1/nodes/a")
-    assert list(read_cluster(dry).hosts) == ["a"]
+    assert list(read_cluster(dry).nodes) == ["a"]
     assert annotations(admin, "nodes/a") == {}
     assert [write.method for write in dry.withheld] == ["PATCH", "DELETE"]
 
@@ -161,7 +161,7 @@ def test_in_a_pod_the_service_account_is_used(plane, admin, tmp_path, monkeypatc
 
     kube = connect(Kubernetes())
 
-    assert (kube.namespace, list(read_cluster(kube).hosts)) == ("spillway", ["a"])
+    assert (kube.namespace, list(read_cluster(kube).nodes)) == ("spillway", ["a"])
 
 
 @pytest.mark.parametrize("text", [None, "", "[", "just words", "clusters: []"])

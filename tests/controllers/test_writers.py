@@ -13,7 +13,8 @@ from controllers.node_marks import mark
 from controllers.objects import read_node
 from controllers.patcher import Patcher
 from controllers.view import View
-from fleet import crane, marks
+from fleet.core import marks
+from fleet.load import crane
 from fleet.plan import NodeMarks
 from tests.controllers.stories import add_node, add_pod, annotate, annotations, taints
 
@@ -30,8 +31,8 @@ def node(admin, name="a"):
 def listed(kube):
     """A view that sees nothing more after this moment."""
     view = View(kube)
-    for mirror in view.mirrors:
-        mirror.relist()
+    for informer in view.informers:
+        informer.relist()
     return view
 
 
@@ -121,7 +122,7 @@ def test_costs_are_rationed_and_unseen_writes_are_not_repeated(kube, admin, send
     for name in "abc":
         add_pod(admin, name)
     view = listed(kube)
-    costs = [(pod, -5) for pod in view.snapshot().pending]
+    costs = [(pod, -5) for pod in view.cluster().pending]
 
     assert [len(send(cost_patches(view, costs))) for _ in range(3)] == [2, 1, 0]
 
@@ -132,7 +133,7 @@ def test_costs_are_rationed_and_unseen_writes_are_not_repeated(kube, admin, send
 def test_a_cost_that_someone_sets_first_is_left_alone(kube, admin, send):
     add_pod(admin, "web")
     view = listed(kube)
-    costs = [(pod, -5) for pod in view.snapshot().pending]
+    costs = [(pod, -5) for pod in view.cluster().pending]
     annotate(admin, "pods/web", {marks.DELETION_COST: "9"})
 
     send(cost_patches(view, costs))

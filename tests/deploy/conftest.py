@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.harness.launch import OWN_HOSTNAME
+from testkit.launch import OWN_HOSTNAME
 
 
 @pytest.fixture

@@ -11,12 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controllers import load, rbac
-from fleet import ca_flags, marks
+from fleet.capacity.headroom import NAMESPACE
 from fleet.config import text
 from fleet.config.load import Extender
-from fleet.headroom import NAMESPACE
+from fleet.core import marks
+from fleet.model import ca_flags
 from spillway.cli import main
-from tests.harness.chart import CHART, ChartError, Rendering, containers, helm
+from testkit.chart import CHART, ChartError, Rendering, containers, helm
 
 ROOT = Path(__file__).parents[2]
 IMAGE = {"image": {"repository": "spillway"}}

@@ -13,13 +13,13 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 from testcontainers.core.image import DockerImage
 
-from fleet import marks
-from fleet.quantity import GIB
+from fleet.core import marks
+from fleet.core.quantity import GIB
 from protos.expander_pb2_grpc import ExpanderStub
 from protos.provider_pb2_grpc import CloudProviderStub
 from sandbox.demo_autoscaler import Autoscaler
-from tests.harness import S, until
-from tests.harness.chart import Rendering, apply, install, is_hook
+from testkit import S, until
+from testkit.chart import Rendering, apply, install, is_hook
 
 ROOT = Path(__file__).parents[2]
 

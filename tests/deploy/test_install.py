@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fleet import marks
-from fleet.headroom import NAMESPACE
-from tests.harness import Process, S, tool
-from tests.harness.chart import (
+from fleet.capacity.headroom import NAMESPACE
+from fleet.core import marks
+from testkit import Process, S, tool
+from testkit.chart import (
     CHART,
     RELEASE,
     SPILLWAY,
@@ -20,7 +20,7 @@ from tests.harness.chart import (
     helm,
     install,
 )
-from tests.harness.kubelet import STOPS_IN
+from testkit.kubelet import STOPS_IN
 
 OWN = "kube-system"
 EXAMPLE = yaml.safe_load((CHART / "example-values.yaml").read_text())

@@ -9,9 +9,9 @@ import yaml
 
 from spillway import watchdog
 from spillway.watchdog import Loops, Progress
-from tests.harness.chart import SPILLWAY, LocalPod, Rendering
-from tests.harness.launch import OWN_HOSTNAME
-from tests.harness.proxy import Proxy
+from testkit.chart import SPILLWAY, LocalPod, Rendering
+from testkit.launch import OWN_HOSTNAME
+from testkit.proxy import Proxy
 
 AUTOSCALER = "cluster-autoscaler"
 QUICK = {

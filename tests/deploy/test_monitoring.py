@@ -16,9 +16,9 @@ from protos import provider_pb2 as wire
 from protos.expander_pb2_grpc import ExpanderStub
 from protos.provider_pb2_grpc import CloudProviderStub
 from sandbox.demo_autoscaler import Autoscaler
-from tests.harness import Process, S, free_port, tool
-from tests.harness.chart import CHART
-from tests.harness.monitoring import Monitoring
+from testkit import Process, S, free_port, tool
+from testkit.chart import CHART
+from testkit.monitoring import Monitoring
 
 ALERTS, CASES = CHART / "files/alerts.yaml", Path(__file__).with_name("alert_cases.yaml")
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]

@@ -3,7 +3,7 @@
 import base64
 from pathlib import Path
 
-from tests.harness import TINY, M, S
+from testkit import TINY, M, S
 
 FOLDER = Path(__file__).with_name("recorded")
 # Each pool's kind of node and starting size. The emulator names VMs the same way every time.

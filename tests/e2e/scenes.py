@@ -2,8 +2,8 @@
 
 import contextlib
 
-from fleet import marks
-from tests.harness import S
+from fleet.core import marks
+from testkit import S
 
 
 @contextlib.contextmanager

@@ -2,9 +2,9 @@
 
 import time
 
-from fleet import marks
+from fleet.core import marks
+from testkit import M, S
 from tests.e2e.scenes import add_a_fixed_replica, annotations, code, only_on, pods_on, states, taints
-from tests.harness import M, S
 
 SMALL = {"cpu": "100m", "memory": "100Mi"}
 

@@ -1,8 +1,8 @@
 """A batch of unlike pods is bought for once, and the stock scheduler packs Jobs."""
 
-from fleet import marks
+from fleet.core import marks
+from testkit import L
 from tests.e2e.scenes import events, only_on, pods_on, taints
-from tests.harness import L
 
 
 def test_a_batch_of_unlike_pods_is_bought_for_once(world):

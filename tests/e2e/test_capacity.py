@@ -4,9 +4,9 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from fleet.headroom import NAMESPACE
-from tests.harness import L, S, until
-from tests.harness.kubelet import POOL
+from fleet.capacity.headroom import NAMESPACE
+from testkit import L, S, until
+from testkit.kubelet import POOL
 
 
 def placeholders(world, phase="Running"):
@@ -73,7 +73,7 @@ def test_headroom_for_a_large_pod_admits_it_where_the_same_cpu_in_fragments_does
     assert world.created("s") == []
 
 
-def test_c21_a_share_of_nothing_lets_the_pool_reach_zero(world):
+def test_a_share_of_nothing_lets_the_pool_reach_zero(world):
     world.elastic("s", S, max=20)
     world.start(headroom=[{"name": "spare", "cpu": "3", "memory": "1Gi", "pods": "20%"}])
     world.deploy("web", 10, cpu="3")
@@ -87,7 +87,7 @@ def test_c21_a_share_of_nothing_lets_the_pool_reach_zero(world):
     assert len(world.created()) == 12
 
 
-def test_c21_scheduled_nodes_are_ready_on_time_survive_idleness_and_a_restart_and_then_go(world):
+def test_scheduled_nodes_are_ready_on_time_survive_idleness_and_a_restart_and_then_go(world):
     opens = (time.time() + 160) // 60 * 60  # A start beside a dozen other tests can take a minute.
     closes = opens + 40
     local = datetime.fromtimestamp(opens, ZoneInfo("Asia/Kolkata"))

@@ -2,9 +2,9 @@
 
 import time
 
-from fleet import marks
+from fleet.core import marks
+from testkit import M, S
 from tests.e2e.scenes import costs, events, only_on, pods_on, priced, settle, states, taints
-from tests.harness import M, S
 
 ZONE = "topology.kubernetes.io/zone"
 
@@ -48,7 +48,7 @@ def test_new_pods_prefer_fixed_nodes_and_overflow_without_a_toleration(world):
     world.until(lambda: world.running("web") == 12)
 
 
-def test_c17_stranded_pods_come_home_unless_they_must_not_move(world):
+def test_stranded_pods_come_home_unless_they_must_not_move(world):
     world.fixed("base", 4)
     world.elastic("burst")
     world.deploy("blue", 4)
@@ -72,7 +72,7 @@ def test_c17_stranded_pods_come_home_unless_they_must_not_move(world):
     assert len(world.created()) == 4
 
 
-def test_c18_scale_in_empties_whole_nodes(world):
+def test_scale_in_empties_whole_nodes(world):
     world.elastic("burst", size=5, idle_time="1h")
     world.deploy("web", 20, cpu="230m", memory="100Mi")
     world.until(lambda: world.running("web") == 20)
@@ -86,7 +86,7 @@ def test_c18_scale_in_empties_whole_nodes(world):
     assert world.evictions() == []
 
 
-def test_c18_scale_in_spares_fixed_nodes_and_a_cost_set_by_someone_else(world):
+def test_scale_in_spares_fixed_nodes_and_a_cost_set_by_someone_else(world):
     world.fixed("base", 15)
     world.elastic("burst", size=5)
     world.deploy("web", 20)
@@ -145,7 +145,7 @@ def test_a_steady_cluster_gets_no_writes_and_one_more_pod_only_a_few(world):
     assert len(world.writes()[steady:]) <= 13 + 5
 
 
-def test_c11_a_real_node_corrects_its_template(world):
+def test_a_real_node_corrects_its_template(world):
     world.elastic("small", S.but(allocatable=S.allocatable | {"memory": "12288Mi"}))
     world.elastic("medium", M)
     world.kubelet.not_ready_for = 5

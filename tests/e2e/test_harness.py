@@ -5,10 +5,10 @@ import time
 import pytest
 import requests
 
-from tests.harness import M, S, tools
-from tests.harness.disks import SELECTED_NODE, ZONE
-from tests.harness.kube import Kube, KubeError
-from tests.harness.kubelet import GPU, READY_IN, RUNS_FOR, STOPS_IN
+from testkit import M, S, tools
+from testkit.disks import SELECTED_NODE, ZONE
+from testkit.kube import Kube, KubeError
+from testkit.kubelet import GPU, READY_IN, RUNS_FOR, STOPS_IN
 
 
 def test_vms_become_nodes_that_run_pods_and_leave_with_them(cluster):

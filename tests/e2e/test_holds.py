@@ -2,11 +2,11 @@
 
 import pytest
 
-from fleet import marks
+from fleet.core import marks
+from testkit import S
+from testkit.kubelet import POOL
+from testkit.tools import release_of
 from tests.e2e.scenes import annotations, events, only_on, states
-from tests.harness import S
-from tests.harness.kubelet import POOL
-from tests.harness.tools import release_of
 
 SMALL = {"cpu": "100m", "memory": "100Mi"}
 

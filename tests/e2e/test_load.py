@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fleet import crane, marks
-from tests.harness import S, free_port
-from tests.harness.monitoring import Monitoring
+from fleet.core import marks
+from fleet.load import crane
+from testkit import S, free_port
+from testkit.monitoring import Monitoring
 
 WINDOW = 15
 SMALL = {"cpu": "100m", "memory": "100Mi"}
@@ -69,7 +70,7 @@ def three_busy_nodes(world, monitoring, **elastic):
     world.until(lambda: len(hot(world)) == 3, what="three hot nodes")
 
 
-def test_c19_busy_fixed_nodes_get_one_more_node_until_the_load_falls(world, monitoring):
+def test_busy_fixed_nodes_get_one_more_node_until_the_load_falls(world, monitoring):
     three_busy_nodes(world, monitoring)
     world.loops(2)
     assert world.created() == []
@@ -88,7 +89,7 @@ def test_c19_busy_fixed_nodes_get_one_more_node_until_the_load_falls(world, moni
     assert not hot(world)
 
 
-def test_c19_a_20_second_spike_adds_nothing(world, monitoring):
+def test_a_20_second_spike_adds_nothing(world, monitoring):
     """Over two minutes, the spike lifts the average from 5% to 21%."""
     world.fixed("base", 3)
     world.elastic("burst")
@@ -106,7 +107,7 @@ def test_c19_a_20_second_spike_adds_nothing(world, monitoring):
     assert world.created() == []
 
 
-def test_c19_stopping_prometheus_adds_no_node_and_leaves_no_taint(world, monitoring):
+def test_stopping_prometheus_adds_no_node_and_leaves_no_taint(world, monitoring):
     three_busy_nodes(world, monitoring)
     monitoring.prometheus.stop()
     world.until(lambda: not carrying(world, marks.HOT, marks.BUSY), 60)
@@ -120,7 +121,7 @@ def test_c19_stopping_prometheus_adds_no_node_and_leaves_no_taint(world, monitor
     assert world.created() == []
 
 
-def test_c20_a_hot_node_gets_exactly_one_neighbour_which_stays(world, monitoring):
+def test_a_hot_node_gets_exactly_one_neighbour_which_stays(world, monitoring):
     world.elastic("burst", S, size=1, min=1)
     born = time.monotonic()
     (first,) = world.nodes("burst")

@@ -1,8 +1,8 @@
 """Compute Engine's API fails at the worst moment, behind the real autoscaler."""
 
-from fleet import marks
+from fleet.core import marks
+from testkit import M
 from tests.e2e.scenes import annotations, taints
-from tests.harness import M
 
 
 def test_vms_that_joined_during_an_outage_keep_their_pods(world):

@@ -4,16 +4,16 @@ import pytest
 
 from controllers import kube, placeholders
 from controllers.placeholders import RECHECK, Placeholders
-from fleet.cluster import Workload
+from fleet.capacity.headroom import NAMESPACE, Reserver
 from fleet.config.servers import Kubernetes
-from fleet.constraints import HOST_LABEL, NAME_FIELD, PodTerm, Requirement, Toleration, selector
-from fleet.headroom import NAMESPACE, Reserver
-from tests.builders import S, World, shape
-from tests.harness.kube import KubeError
-from tests.harness.world import pod_template
+from fleet.core.constraints import HOST_LABEL, NAME_FIELD, PodTerm, Requirement, Toleration, selector
+from fleet.model.cluster import Workload
+from testkit.builders import S, World, template
+from testkit.kube import KubeError
+from testkit.world import pod_template
 
 WEB = {"name": "web", "cpu": "600m", "pods": 2}
-PICKY = shape(
+PICKY = template(
     2,
     gpu=1,
     extended=(("example.com/dongle", 1), ("hugepages-2Mi", 2**21)),
@@ -29,8 +29,8 @@ PICKY = shape(
 def planned(*entries):
     world = World(headroom=entries).pool("s", S)
     world.cluster_fields["deployments"] = (Workload("default", "picky", PICKY, 1),)
-    scene = world.scene(0)
-    return scene.config, Reserver().reserves(scene)
+    snapshot = world.snapshot(0)
+    return snapshot.config, Reserver().reserves(snapshot)
 
 
 def connect(api_server, user="spillway"):

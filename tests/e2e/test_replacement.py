@@ -2,9 +2,9 @@
 
 import pytest
 
-from fleet import marks
+from fleet.core import marks
+from testkit import L, M, S
 from tests.e2e.scenes import add_a_fixed_replica, code, pods_on, states
-from tests.harness import L, M, S
 
 
 def times(world, user, verb, resource):
@@ -15,7 +15,7 @@ def times(world, user, verb, resource):
     ]
 
 
-def test_c22_a_nearly_empty_large_node_gives_way_to_a_small_one(world):
+def test_a_nearly_empty_large_node_gives_way_to_a_small_one(world):
     world.elastic("large", L, size=1)
     world.elastic("small", S)
     world.deploy("web", 1, cpu="2")
@@ -34,7 +34,7 @@ def test_c22_a_nearly_empty_large_node_gives_way_to_a_small_one(world):
     assert world.created() == list(world.nodes("small"))
 
 
-def test_c22_a_node_is_not_swapped_to_save_two_percent(world):
+def test_a_node_is_not_swapped_to_save_two_percent(world):
     world.elastic("medium", M, size=1)
     world.elastic("other", S.but(price=M.price * 0.98))
     world.deploy("web", 1, cpu="3800m", memory="100Mi")
@@ -50,7 +50,7 @@ def test_c22_a_node_is_not_swapped_to_save_two_percent(world):
 
 
 @pytest.mark.longest
-def test_c16_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
+def test_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
     world.elastic("standard", S, size=2)
     world.elastic("spot", S.but(spot=True))
     world.cloud.stock_out("us-central1-a", "e2", True)

@@ -16,9 +16,9 @@ from protos import expander_pb2, kube_pb2, provider_pb2
 from protos.provider_pb2_grpc import CloudProviderStub
 from sandbox.demo_servers import servers
 from sandbox.emulator import Cloud
+from testkit import tools, until
+from testkit.recorder import Recorder
 from tests.e2e import recording
-from tests.harness import tools, until
-from tests.harness.recorder import Recorder
 
 METHODS = {
     **provider_pb2.DESCRIPTOR.services_by_name["CloudProvider"].methods_by_name,

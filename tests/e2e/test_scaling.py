@@ -1,6 +1,6 @@
 """Spillway behind the real autoscaler, scheduler and controllers."""
 
-from tests.harness import M, S
+from testkit import M, S
 
 THREE_CORES = {"cpu": "3", "memory": "100Mi"}
 
@@ -35,7 +35,7 @@ def test_the_overflow_grows_an_elastic_pool_node_by_node_to_its_limit_and_back(w
     assert not [write for write in world.cloud.writes if "/base" in write.mig]
 
 
-def test_c2_nodes_that_are_slow_to_become_ready_are_not_bought_twice(world):
+def test_nodes_that_are_slow_to_become_ready_are_not_bought_twice(world):
     world.elastic("small", S)
     world.kubelet.not_ready_for = 90
     world.deploy("web", 5, **THREE_CORES)
@@ -45,7 +45,7 @@ def test_c2_nodes_that_are_slow_to_become_ready_are_not_bought_twice(world):
     assert (len(world.created()), world.deleted()) == (5, [])
 
 
-def test_c7_registered_nodes_outlive_the_provision_time(world):
+def test_registered_nodes_outlive_the_provision_time(world):
     """The autoscaler's 15 minutes are cut to 15 s. The VM that never registers shows that they did pass."""
     (mig,) = world.elastic("small", S, size=1)
     (lost,) = world.elastic("lost", M)
@@ -60,7 +60,7 @@ def test_c7_registered_nodes_outlive_the_provision_time(world):
     assert (world.cloud.mig(mig).target, world.deleted(), world.running("web")) == (1, [], 1)
 
 
-def test_c10_a_pool_with_no_kube_env_grows_from_zero_for_pods_that_fit(world):
+def test_a_pool_with_no_kube_env_grows_from_zero_for_pods_that_fit(world):
     world.elastic("small", S.but(kube_env=False))
     world.deploy("whole", 1, cpu="4", memory="100Mi")
     world.start()
@@ -72,7 +72,7 @@ def test_c10_a_pool_with_no_kube_env_grows_from_zero_for_pods_that_fit(world):
     assert (len(world.created()), world.running("whole")) == (1, 0)
 
 
-def test_c11_no_node_is_bought_that_a_daemon_set_would_crowd(world):
+def test_no_node_is_bought_that_a_daemon_set_would_crowd(world):
     world.elastic("small", S)
     world.elastic("medium", M)
     world.daemon_set("agent", cpu="1200m", memory="100Mi")
@@ -83,7 +83,7 @@ def test_c11_no_node_is_bought_that_a_daemon_set_would_crowd(world):
     assert (len(world.created("medium")), world.created("small")) == (1, [])
 
 
-def test_c14_spot_stockouts_fall_back_to_on_demand_within_a_minute(world):
+def test_spot_stockouts_fall_back_to_on_demand_within_a_minute(world):
     spot = world.elastic("spot", S.but(spot=True), zones="abc")
     (on_demand,) = world.elastic("on-demand", S)
     world.cloud.stock_out(spot=True)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from fleet import marks
+from fleet.core import marks
+from testkit import S
 from tests.e2e.scenes import add_a_fixed_replica, taints
-from tests.harness import S
 
 GPU = S.but(type="n1-standard-4", gpus={"nvidia-tesla-t4": 1}, price=0.54, driver_time=75)
 

@@ -7,22 +7,23 @@ import threading
 
 import grpc
 import pytest
+from fleet.model.plan import Room
 
 from expander import server, service
 from expander.offers import read_offers
 from expander.service import Expander
-from fleet.plan import Advice, Room
-from fleet.quantity import MIB
-from fleet.resources import Resources
+from fleet.core.quantity import MIB
+from fleet.core.resources import Resources
+from fleet.plan import ProviderPolicy
 from protos import kube_pb2
 from protos.expander_pb2 import BestOptionsRequest, Option
 from protos.objects import pod_bytes
 from provider.templates import node_bytes
-from tests.builders import L, M, S, World, machine
+from testkit.builders import L, M, S, World, machine
 
 
-def expander(world, advice=None, **more):
-    return Expander(lambda: (world.config, world.group_list(), advice or Advice()), **more)
+def expander(world, policy=None, **more):
+    return Expander(lambda: (world.config, world.group_list(), policy or ProviderPolicy()), **more)
 
 
 def ask(world, pods, pools=None, wire="new", nodes=None):
@@ -52,7 +53,7 @@ def world():
 
 
 @pytest.mark.parametrize("wire", ["old", "new", "both"])
-async def test_c12_three_cores_get_the_four_core_node(serve, world, wire, caplog):
+async def test_three_cores_get_the_four_core_node(serve, world, wire, caplog):
     caplog.set_level(logging.INFO)
     seen = []
     chooser = expander(world, observer=seen.append)
@@ -63,28 +64,28 @@ async def test_c12_three_cores_get_the_four_core_node(serve, world, wire, caplog
     assert decision.choice.reason in caplog.text
 
 
-async def test_c12_the_cheaper_of_two_equal_shapes_in_any_order(serve):
+async def test_the_cheaper_of_two_equal_shapes_in_any_order(serve):
     world = World().pool("dear", machine(8, 32, 0.40)).pool("fair", M).pool("large", L)
     stub = await serve(expander(world))
     for pools in itertools.permutations(world.pools):
         assert await answer(stub, ask(world, [cores(6)], pools)) == ["fair"]
 
 
-async def test_c13_zones_even_out_though_real_nodes_report_less(serve):
+async def test_zones_even_out_though_real_nodes_report_less(serve):
     world = World()
     for zone in "abc":
         world.pool(zone, S, zone=f"us-central1-{zone}")
     world.node("a")
     world.node("a")
     observed = S.allocatable.minus(Resources(memory=410 * MIB))
-    stub = await serve(expander(world, Advice(rooms={world.group_id("a"): Room(observed, observed)})))
+    stub = await serve(expander(world, ProviderPolicy(rooms={world.group_id("a"): Room(observed, observed)})))
     for _ in range(4):
         (pool,) = await answer(stub, ask(world, [cores(3)]))
         world.node(pool)
     assert [group.target for group in world.group_list()] == [2, 2, 2]
 
 
-async def test_c5_eighty_megabytes_are_answered_with_an_id_alone(serve):
+async def test_eighty_megabytes_are_answered_with_an_id_alone(serve):
     world = World()
     for index in range(10):
         world.pool(f"p{index}", machine(16, 64, 1 - index / 100))
@@ -105,13 +106,13 @@ async def test_a_request_past_the_limit_is_refused_and_the_next_is_served(serve,
 
 
 @pytest.mark.parametrize("wire", ["old", "new"])
-async def test_c6_without_prices_the_node_map_gives_plain_waste(serve, wire):
+async def test_without_prices_the_node_map_gives_plain_waste(serve, wire):
     world = World().pool("big", None).pool("small", None)
     nodes = {world.group_id("big"): node_bytes("big", M), world.group_id("small"): node_bytes("small", S)}
     assert await answer(await serve(expander(world)), ask(world, [cores(3)], None, wire, nodes)) == ["small"]
 
 
-async def test_c6_forbidden_options_give_an_empty_reply_and_one_record(serve):
+async def test_forbidden_options_give_an_empty_reply_and_one_record(serve):
     world = World().pool("base", S, kind="fixed").pool("spot", S)
     world.groups["spot"]["ban"] = "out of stock"
     chooser = expander(world)
@@ -127,7 +128,7 @@ def broken(*_):
     raise ZeroDivisionError("a fault")
 
 
-async def test_c6_a_fault_passes_the_elastic_options_on(serve, world, monkeypatch):
+async def test_a_fault_passes_the_elastic_options_on(serve, world, monkeypatch):
     monkeypatch.setattr(service, "choose", broken)
     chooser = expander(world.pool("base", S, kind="fixed"))
     assert await answer(await serve(chooser), ask(world, [cores(3)])) == ["m", "s"]
@@ -135,7 +136,7 @@ async def test_c6_a_fault_passes_the_elastic_options_on(serve, world, monkeypatc
     assert "ZeroDivisionError" in chooser.decisions[0].choice.reason
 
 
-async def test_c6_a_broken_view_or_observer_blocks_nothing(serve, world):
+async def test_a_broken_view_or_observer_blocks_nothing(serve, world):
     request = ask(world, [cores(3)])
     assert await answer(await serve(Expander(broken)), request) == ["m", "s"]
     assert await answer(await serve(expander(world, observer=broken)), request) == ["s"]
@@ -166,6 +167,6 @@ async def test_the_event_loop_runs_while_a_choice_is_made(serve, world):
     def view():
         loop.call_soon_threadsafe(loop_ran.set)
         assert loop_ran.wait(10)
-        return world.config, world.group_list(), Advice()
+        return world.config, world.group_list(), ProviderPolicy()
 
     assert await answer(await serve(Expander(view)), ask(world, [cores(3)])) == ["s"]

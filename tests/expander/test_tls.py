@@ -7,12 +7,12 @@ from expander import tls
 from expander.service import Expander
 from fleet.config import servers
 from fleet.config.servers import ListenError
-from fleet.plan import Advice
+from fleet.plan import ProviderPolicy
 from protos.expander_pb2 import BestOptionsRequest, Option
-from tests.builders import S, World
+from testkit.builders import S, World
 
 WORLD = World().pool("s", S)
-SERVICE = Expander(lambda: (WORLD.config, WORLD.group_list(), Advice()))
+SERVICE = Expander(lambda: (WORLD.config, WORLD.group_list(), ProviderPolicy()))
 
 
 async def answers(stub):

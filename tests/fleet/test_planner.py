@@ -6,36 +6,39 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet import marks
-from fleet.bounds import bounds
-from fleet.choice import Offer, choose
-from fleet.cluster import Budget, Usage
-from fleet.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, Toleration, selector
-from fleet.resources import NOTHING, Resources
-from tests.builders import L, S, World, machine, pod, shape
-from tests.fleet.run import START, Run
+from fleet.core import marks
+from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, Toleration, selector
+from fleet.core.resources import NOTHING, Resources
+from fleet.model.cluster import Budget
+from fleet.model.nodes import Usage
+from fleet.scale_up.bounds import bounds
+from fleet.scale_up.choice import Offer, choose
+from testkit.builders import L, S, World, machine, pod, template
+from testkit.run import START, Run
 
 pytestmark = pytest.mark.usefixtures("replicated")
 
 WEB = selector({"app": "web"})
-KEEPERS = [shape(1, kind="Job"), shape("100m", kind=None), shape(1, safe_to_evict="false")]
+KEEPERS = [template(1, kind="Job"), template("100m", kind=None), template(1, safe_to_evict="false")]
 SHAPES = [
     *KEEPERS,
-    shape("500m"),
-    shape(3, "10Gi"),
-    shape(0, "0"),
-    shape(2, "0"),
-    shape(0, "1Gi"),
-    shape(10**9, "8Pi"),
-    shape(1, gpu=1),
-    shape("200m", kind="DaemonSet"),
-    shape(1, priority=-100),
-    shape(1, labels={marks.PLACEHOLDER: "spare"}, priority=marks.PLACEHOLDER_PRIORITY),
-    shape(1, labels={}, node_terms=((),), tolerations=(Toleration(operator="Exists"),)),
-    shape(1, claims=True, host_ports=(("TCP", 80),), extended=(("acme/fpga", 1),)),
-    shape(1, pod_terms=(PodTerm((), None, "no-such-label", anti=True, required=True),)),
-    shape(1, pod_terms=(PodTerm(WEB, None, ZONE_LABEL, anti=False, required=True),)),
-    shape(1, spreads=(Spread((), HOST_LABEL, 1, required=True), Spread(WEB, ZONE_LABEL, 1, required=False))),
+    template("500m"),
+    template(3, "10Gi"),
+    template(0, "0"),
+    template(2, "0"),
+    template(0, "1Gi"),
+    template(10**9, "8Pi"),
+    template(1, gpu=1),
+    template("200m", kind="DaemonSet"),
+    template(1, priority=-100),
+    template(1, labels={marks.PLACEHOLDER: "spare"}, priority=marks.PLACEHOLDER_PRIORITY),
+    template(1, labels={}, node_terms=((),), tolerations=(Toleration(operator="Exists"),)),
+    template(1, claims=True, host_ports=(("TCP", 80),), extended=(("acme/fpga", 1),)),
+    template(1, pod_terms=(PodTerm((), None, "no-such-label", anti=True, required=True),)),
+    template(1, pod_terms=(PodTerm(WEB, None, ZONE_LABEL, anti=False, required=True),)),
+    template(
+        1, spreads=(Spread((), HOST_LABEL, 1, required=True), Spread(WEB, ZONE_LABEL, 1, required=False))
+    ),
 ]
 NODES = [
     *[{}] * 6,
@@ -64,22 +67,22 @@ SETTINGS = [
 
 @st.composite
 def worlds(draw):
-    world, shapes = World(**draw(st.sampled_from(SETTINGS))), st.sampled_from(SHAPES)
+    world, templates = World(**draw(st.sampled_from(SETTINGS))), st.sampled_from(SHAPES)
     pools = draw(st.lists(st.sampled_from(sorted(POOLS)), min_size=1, unique=True))
     for name in pools:
         world.pool(name, POOLS[name][0], **POOLS[name][1])
     for n in range(draw(st.integers(0, 8))):
         pool, fields = draw(st.sampled_from(pools)), draw(st.sampled_from(NODES))
         unlabelled = {"labels": {"pool": pool}} if draw(st.integers(0, 5)) == 5 else {}
-        world.node(pool, *draw(st.lists(shapes, max_size=3)), name=f"node-{n}", **fields, **unlabelled)
+        world.node(pool, *draw(st.lists(templates, max_size=3)), name=f"node-{n}", **fields, **unlabelled)
     world.cluster_fields = {
         "pending": tuple(
-            pod(each, created=START, unschedulable=True) for each in draw(st.lists(shapes, max_size=4))
+            pod(each, created=START, unschedulable=True) for each in draw(st.lists(templates, max_size=4))
         ),
         "budgets": tuple(
             Budget("default", "all", (), n) for n in draw(st.lists(st.integers(0, 2), max_size=1))
         ),
-        "usage": {name: Usage(draw(st.sampled_from([0.1, 0.9])), 0.2, START) for name in world.hosts},
+        "usage": {name: Usage(draw(st.sampled_from([0.1, 0.9])), 0.2, START) for name in world.nodes},
     }
     return world
 
@@ -89,26 +92,26 @@ def test_odd_pods_and_nodes_never_stop_a_pass_or_free_a_node_that_must_stay(worl
     run = Run(world)
     for seconds in (0, 61, 1, 200, 3600, 1):
         codes = run.wait(seconds)
-        assert codes.keys() == world.hosts.keys()
-        moving = [world.hosts[name] for name, code in codes.items() if code in ("consolidated", "replaced")]
-        assert not any(shape in KEEPERS for host in moving for shape in host.shapes)
-        assert Counter(host.node.labels["pool"] for host in moving if host.demand.pods)["gpu"] <= 1
+        assert codes.keys() == world.nodes.keys()
+        moving = [world.nodes[name] for name, code in codes.items() if code in ("consolidated", "replaced")]
+        assert not any(template in KEEPERS for info in moving for template in info.templates)
+        assert Counter(info.node.labels["pool"] for info in moving if info.demand.pods)["gpu"] <= 1
         assert all(-(2**31) < (cost or -1) < 0 for _, cost in run.plan.costs)
-        groups, advice = world.group_list(), run.plan.advice
+        groups, policy = world.group_list(), run.plan.policy
         assert all(
-            0 <= low <= high <= 10 for low, high, _ in bounds(world.config, groups, advice, run.now).values()
+            0 <= low <= high <= 10 for low, high, _ in bounds(world.config, groups, policy, run.now).values()
         )
-        pods = {each.uid: each.shape.requests for each in world.cluster_fields["pending"]}
+        pods = {each.uid: each.template.requests for each in world.cluster_fields["pending"]}
         offers = [Offer(group.id, 1, pods) for group in groups if group.elastic]
-        assert bool(choose(offers, world.config, groups, advice).group) == bool(offers)
+        assert bool(choose(offers, world.config, groups, policy).group) == bool(offers)
 
 
 @given(worlds())
 def test_nothing_changes_before_a_plan_asks_to_be_woken(world):
     def outcome():
         plan = run.plan
-        states = {name: verdict.marks for name, verdict in plan.nodes.items()}
-        return states, plan.advice.floors, plan.advice.minimums, [each.count for each in plan.reserves]
+        states = {name: decision.marks for name, decision in plan.nodes.items()}
+        return states, plan.policy.floors, plan.policy.minimums, [each.count for each in plan.reserves]
 
     run = Run(world)
     for _ in range(12):

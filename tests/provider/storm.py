@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from typing import NamedTuple
 
-from fleet.plan import Advice
+from fleet.plan import ProviderPolicy
 from provider.core import Target
 from provider.refusals import Refused
 from provider.registrations import Sighting
@@ -132,7 +132,7 @@ class Storm(Rig):
         self.provider.refresh()
         if not self.provider.caught_up or mig not in self.provider.view.reports:
             return {}
-        self.provider.advise(self.provider.advice)
+        self.provider.set_policy(self.provider.policy)
         before, known = (
             self.staying(mig),
             frozenset().union(*map(self.staying, POOLS.get(POOL_OF.get(mig), ()))),
@@ -216,7 +216,7 @@ class Storm(Rig):
 
     def announce(self, nodes):
         if self.watching:
-            self.provider.advise(Advice(at=self.now, registered=dict.fromkeys(nodes, "")))
+            self.provider.set_policy(ProviderPolicy(at=self.now, registered=dict.fromkeys(nodes, "")))
         else:
             for key in self.registered | nodes:
                 self.provider.note_node(key, Sighting(key in nodes))

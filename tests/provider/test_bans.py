@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from fleet import quotas
-from fleet.machine_types import parse_type
-from fleet.machines import named_machine
-from fleet.prices import Disk
+from fleet.catalog import quotas
+from fleet.catalog.machines import named_machine
+from fleet.catalog.prices import Disk
+from fleet.core.machine_types import parse_type
 from provider.bans import Bans, Source, shares_cause
 from provider.compute import Failure
 from provider.refusals import Refused

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.plan import Advice
+from fleet.plan import ProviderPolicy
 from provider.core import Target
 from provider.refusals import Refused
 from provider.registrations import Sighting
@@ -15,7 +15,9 @@ def register(request, rig):
 
     def register(*vms):
         if request.param == "the cluster view":
-            rig.provider.advise(Advice(at=rig.now, registered={vm.provider_id: "burst" for vm in vms}))
+            rig.provider.set_policy(
+                ProviderPolicy(at=rig.now, registered={vm.provider_id: "burst" for vm in vms})
+            )
             return
         for _ in range(3):
             rig.provider.note_node("gce://another/node", Sighting(True))
@@ -180,7 +182,7 @@ def test_a_restart_in_an_outage_deletes_no_running_vm_on_the_autoscalers_old_wor
 def test_a_stale_cluster_view_yields_to_the_autoscalers_word_that_a_node_has_gone(rig):
     [vm] = rig.cloud.add_mig(A, size=1).running
     provider = rig.start(elastic("burst", A))
-    provider.advise(Advice(at=rig.now, registered={vm.provider_id: "burst"}))
+    provider.set_policy(ProviderPolicy(at=rig.now, registered={vm.provider_id: "burst"}))
     for expected in ([], [vm.name]):
         provider.note_node(vm.provider_id, Sighting(False))
         provider.delete(A, made_up(vm))

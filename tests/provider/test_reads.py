@@ -1,7 +1,8 @@
 import pytest
+from fleet.model.plan import Room
 
-from fleet.plan import Advice, Room
-from fleet.resources import Resources
+from fleet.core.resources import Resources
+from fleet.plan import ProviderPolicy
 from provider.refusals import Refused
 from provider.view import Census
 from sandbox.emulator import instance_template
@@ -158,7 +159,7 @@ def test_a_fixed_group_shows_only_vms_that_are_nodes(rig):
     assert (rig.sizes(BASE), rig.failed(BASE)) == ((3, 3, 3), [])
     provider.refresh(Census(unregistered=frozenset({third})))
     assert (rig.sizes(BASE), rig.report(BASE).vms.keys()) == ((2, 2, 2), {first, second})
-    provider.advise(Advice(at=rig.now, registered={first: "base"}))
+    provider.set_policy(ProviderPolicy(at=rig.now, registered={first: "base"}))
     assert (rig.sizes(BASE), len(rig.group(BASE).members)) == ((1, 1, 1), 4)
 
 
@@ -166,7 +167,7 @@ def test_real_nodes_correct_the_template_but_not_the_machine(rig):
     provider = rig.start(elastic("burst", A))
     machine = rig.group(A).machine
     real = machine.allocatable.minus(Resources(memory=2 << 30))
-    provider.advise(Advice(at=rig.now, rooms={A: Room(real, real)}))
+    provider.set_policy(ProviderPolicy(at=rig.now, rooms={A: Room(real, real)}))
     assert (rig.report(A).template.allocatable, rig.group(A).machine) == (real, machine)
 
 

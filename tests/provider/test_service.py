@@ -10,10 +10,10 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from expander import tls
-from fleet import marks
 from fleet.config import servers
 from fleet.config.servers import ListenError
-from fleet.plan import Advice
+from fleet.core import marks
+from fleet.plan import ProviderPolicy
 from protos import kube_pb2, objects, provider_pb2_grpc
 from protos import provider_pb2 as pb
 from provider import service
@@ -104,7 +104,7 @@ async def test_a_compute_engine_that_hangs_does_not_keep_the_port_shut(build, cl
             await Autoscaler(channel)("Refresh")
 
 
-async def test_c1_no_options_are_returned(ca):
+async def test_no_options_are_returned(ca):
     defaults = {
         "MaxNodeProvisionTime": {"duration": 9 * 10**11},
         "MaxNodeProvisionDuration": {"seconds": 900},
@@ -113,7 +113,7 @@ async def test_c1_no_options_are_returned(ca):
     assert not reply.HasField("nodeGroupAutoscalingOptions")
 
 
-async def test_c4_the_template_is_in_the_old_field_and_the_new(ca):
+async def test_the_template_is_in_the_old_field_and_the_new(ca):
     reply = await ca("NodeGroupTemplateNodeInfo", id=B)
     node = kube_pb2.Node.FromString(reply.nodeInfo)
     assert reply.nodeBytes == reply.nodeInfo
@@ -121,7 +121,7 @@ async def test_c4_the_template_is_in_the_old_field_and_the_new(ca):
     assert {"cpu", "memory", "pods"} <= set(node.status.allocatable)
 
 
-async def test_c4_prices_read_old_and_new_times_and_pods(ca):
+async def test_prices_read_old_and_new_times_and_pods(ca):
     price = ca.provider.groups()[0].machine.price
     old = {"startTime": {"seconds": 100}, "endTime": {"seconds": 7300}}
     new = {"startTimestamp": {"seconds": 100}, "endTimestamp": {"seconds": 7300}}
@@ -147,7 +147,7 @@ async def test_an_old_node_has_its_own_price_and_a_copy_of_it_that_of_the_next_v
             )
 
 
-async def test_c7_instance_ids_are_provider_ids(ca, cloud):
+async def test_instance_ids_are_provider_ids(ca, cloud):
     [instance], [vm] = await ca.instances(A), cloud.mig(A).running
     assert instance.id == f"gce://acme-prod/us-central1-a/{vm.name}"
     assert instance.status.instanceState == pb.InstanceStatus.instanceRunning
@@ -155,7 +155,7 @@ async def test_c7_instance_ids_are_provider_ids(ca, cloud):
     assert await ca.group_of(providerID=f"gce://other/us-central1-a/{vm.name}") == ("", 0, 0)
 
 
-async def test_c14_a_stockout_has_class_1_and_is_cleared_by_a_synthetic_node(ca, cloud):
+async def test_a_stockout_has_class_1_and_is_cleared_by_a_synthetic_node(ca, cloud):
     cloud.stock_out("us-central1-b")
     await ca("NodeGroupIncreaseSize", id=B, delta=1)
     await until(lambda: ca.provider.groups()[1].ban)
@@ -173,7 +173,7 @@ async def test_c14_a_stockout_has_class_1_and_is_cleared_by_a_synthetic_node(ca,
     await until(lambda: cloud.mig(B).target == 0)
 
 
-async def test_c3_no_call_waits_for_compute_engine(ca, cloud):
+async def test_no_call_waits_for_compute_engine(ca, cloud):
     cloud.fail("slow_reply", "read", times=None, seconds=40)
     cloud.fail("slow_operation", seconds=40)
     await ca("NodeGroupIncreaseSize", id=B, delta=2)
@@ -224,9 +224,9 @@ async def test_with_a_cluster_only_a_released_node_may_go(build, cloud):
         node = {"providerID": cloud.mig(A).running[0].provider_id}
         released = node | {"annotations": {marks.STATE: marks.RELEASED}}
         assert await ca.group_of(**released) == kept
-        ca.provider.advise(Advice(at=time.time()))
+        ca.provider.set_policy(ProviderPolicy(at=time.time()))
         assert await ca.group_of(**released) == kept, "the mark is an earlier process's"
-        ca.provider.advise(Advice(at=time.time(), released=frozenset(node.values())))
+        ca.provider.set_policy(ProviderPolicy(at=time.time(), released=frozenset(node.values())))
         assert (await ca.group_of(**node), await ca.group_of(**released)) == (kept, (A, 0, 5))
         assert (await ca("NodeGroups")).nodeGroups[0].minSize == 0
         ca.provider.residents = {"n1": ["a pod that has just landed"]}.get

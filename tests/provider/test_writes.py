@@ -1,7 +1,7 @@
 import pytest
 
 from fleet.config.migs import parse_mig
-from fleet.plan import Advice
+from fleet.plan import ProviderPolicy
 from provider.compute import Vm
 from provider.core import Target
 from provider.refusals import Refused, UnknownGroup
@@ -13,7 +13,7 @@ from tests.provider.rig import BASE, A, B, config_of, elastic, fixed
 @pytest.mark.parametrize(
     "fault", ["slow_operation", "lost_reply", "lost_request", "late_error", "rate_limit", "internal"]
 )
-def test_c3_an_order_shows_at_once_and_is_applied_once(rig, fault, apply_when_done):
+def test_an_order_shows_at_once_and_is_applied_once(rig, fault, apply_when_done):
     rig.cloud.apply_when_done, rig.cloud.operation_time = apply_when_done, 10
     provider = rig.start(elastic("burst", A))
     rig.cloud.fail(fault, "write", times=3, seconds=40)
@@ -29,7 +29,7 @@ def test_c3_an_order_shows_at_once_and_is_applied_once(rig, fault, apply_when_do
 @pytest.mark.parametrize(
     ("fault", "seconds"), [("failed_operation", 45), ("denied", 1), ("unavailable", 80), ("rate_limit", 80)]
 )
-def test_c3_a_late_failure_is_an_instance_error_that_can_be_cleared(rig, fault, seconds):
+def test_a_late_failure_is_an_instance_error_that_can_be_cleared(rig, fault, seconds):
     provider = rig.start(elastic("burst", A))
     rig.cloud.fail(fault, "write", times=None, seconds=40)
     provider.increase(A, 2)
@@ -64,7 +64,7 @@ def test_stale_listings_never_undo_a_write(rig):
         assert victim.provider_id not in rig.group(A).members - rig.group(A).leaving
 
 
-def test_c8_a_decrease_takes_only_vms_that_never_existed(rig):
+def test_a_decrease_takes_only_vms_that_never_existed(rig):
     rig.cloud.resize(A, 2)
     rig.cloud.stock_out()
     rig.cloud.resize(A, 4)
@@ -295,7 +295,7 @@ def test_a_slow_loop_is_no_takeover_while_its_reads_keep_coming(rig, read_every,
         provider.step()
     rig.run(2)
     assert rig.sizes(A) == (0, 1, most)
-    provider.advise(Advice(at=rig.now, short=True))
+    provider.set_policy(ProviderPolicy(at=rig.now, short=True))
     assert rig.sizes(A) == (0, 1, 10), "pods that need more do not wait for the earlier order"
 
 

@@ -1,7 +1,7 @@
 import json
 import subprocess
 
-from tests.harness.launch import SPILLWAY
+from testkit.launch import SPILLWAY
 
 
 def demo(folder, *arguments):

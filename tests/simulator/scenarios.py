@@ -1,13 +1,13 @@
-"""Small estates and traces. The machines are the invented ones of `tests.builders`."""
+"""Small estates and traces. The machines are the invented ones of `testkit.builders`."""
 
 from fleet.config import Config
-from fleet.groups import Group
-from sandbox.simulator.engine import Simulation
-from sandbox.simulator.estate import ZONE, Estate
-from sandbox.simulator.trace import Row, Trace
-from sandbox.simulator.workloads import shape_of
-from sandbox.simulator.world import World
-from tests.builders import S, requests
+from fleet.model.groups import Group
+from simulator.engine import Simulation
+from simulator.estate import ZONE, Estate
+from simulator.trace import Row, Trace
+from simulator.workloads import template_of
+from simulator.world import World
+from testkit.builders import S, requests
 
 
 def estate(elastic=None, fixed=0, pool=None, **settings):
@@ -37,7 +37,7 @@ def world_of(nodes):
 
 
 def replica_set(world, cpu, name="web"):
-    return world.family(name, shape_of(requests(cpu), "ReplicaSet", name))
+    return world.family(name, template_of(requests(cpu), "ReplicaSet", name))
 
 
 def put(world, family, node):

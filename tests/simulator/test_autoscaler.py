@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.quantity import HOUR
-from sandbox.simulator import flags
-from sandbox.simulator.autoscaler import Autoscaler
-from sandbox.simulator.baselines import EMPTY_ONLY, GRID, tuned_flags
-from sandbox.simulator.flags import Flags
-from sandbox.simulator.production import Spillway
-from sandbox.simulator.upstream import Upstream
-from tests.builders import L, M, S, machine, requests
+from fleet.core.quantity import HOUR
+from simulator import flags
+from simulator.autoscaler import Autoscaler
+from simulator.baselines import EMPTY_ONLY, GRID, tuned_flags
+from simulator.flags import Flags
+from simulator.production import Spillway
+from simulator.upstream import Upstream
+from testkit.builders import L, M, S, machine, requests
 from tests.simulator.scenarios import row, simulation
 
 EAGER = Upstream(tuned_flags(1.01, 0.0), packing=True)
@@ -83,9 +83,7 @@ def test_an_evicted_job_starts_again_from_nothing():
     seen = simulation(rows, fixed=1)
     assert seen.run(Upstream(tuned_flags(EMPTY_ONLY, 0.0))).evictions == 0
     ends = []
-    with mock.patch(
-        "sandbox.simulator.engine.Simulation._outcome", lambda _, world, __: ends.append(world.now) or 1
-    ):
+    with mock.patch("simulator.engine.Simulation._outcome", lambda _, world, __: ends.append(world.now) or 1):
         seen.run(EAGER)
     assert ends == [pytest.approx(3015 + 4000 + 900, abs=10)]
 

@@ -4,8 +4,8 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from sandbox.simulator.comparison import POLICIES
-from sandbox.simulator.plots import POINTS, Period
+from simulator.comparison import POLICIES
+from simulator.plots import POINTS, Period
 from spillway.cli import main
 
 TRACE = "start,end,cpu,memory,owner\n0,7200,3,1Gi,web\n600,3600,3,1Gi,web\n0,1800,500m,1Gi,\n"
@@ -65,7 +65,7 @@ def test_a_lone_pod_costs_one_node_from_its_order_to_its_removal(simulate, tmp_p
 
 @pytest.mark.parametrize(("budget", "args", "said"), [(0, [], 1), (0, ["--whole-grid"], 0), (10**6, [], 0)])
 def test_a_baseline_that_was_not_fully_tuned_is_named(simulate, monkeypatch, budget, args, said):
-    monkeypatch.setattr("sandbox.simulator.comparison.GRID_BUDGET", budget)
+    monkeypatch.setattr("simulator.comparison.GRID_BUDGET", budget)
     notes = json.loads(simulate("--trace", "pods.csv", "--json", *args).stdout)["notes"]
     assert sum("upstream-tuned and best-single-pool; --whole-grid" in note for note in notes) == said
 

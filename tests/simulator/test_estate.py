@@ -1,7 +1,7 @@
 import pytest
 
 from fleet.config import Config
-from sandbox.simulator.estate import from_config
+from simulator.estate import from_config
 
 
 def estate(pool, fixed=None):

@@ -1,9 +1,9 @@
 """The models of the scheduler and the ReplicaSet controller."""
 
-from fleet import marks
+from fleet.core import marks
 from fleet.plan import NodeMarks
-from sandbox.simulator import scheduler, workloads
-from sandbox.simulator.scheduler import Scheduler
+from simulator import scheduler, workloads
+from simulator.scheduler import Scheduler
 from tests.simulator.scenarios import put, replica_set, world_of
 
 

@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from fleet import marks
-from fleet.quantity import HOUR
-from sandbox.simulator import baselines, invented
-from sandbox.simulator.comparison import compare, run_policy
-from sandbox.simulator.engine import Simulation
-from sandbox.simulator.production import Spillway
-from tests.builders import L, M, S, machine
+from fleet.core import marks
+from fleet.core.quantity import HOUR
+from simulator import baselines, invented
+from simulator.comparison import compare, run_policy
+from simulator.engine import Simulation
+from simulator.production import Spillway
+from testkit.builders import L, M, S, machine
 from tests.simulator.scenarios import estate, row, simulation
 
 
@@ -52,10 +52,12 @@ def test_no_job_is_evicted_though_some_land_on_a_node_as_it_is_released(seed):
 
 def test_the_planner_sees_pending_pods_deployments_and_its_own_marks():
     scenes = []
-    spillway(simulation([row(0, HOUR, 3, "web")] * 2, fixed=1), lambda scene, _: scenes.append(scene.cluster))
+    spillway(
+        simulation([row(0, HOUR, 3, "web")] * 2, fixed=1), lambda snapshot, _: scenes.append(snapshot.cluster)
+    )
     assert [pod.unschedulable for pod in scenes[0].pending] == [True]
     assert [(each.name, each.replicas) for each in scenes[0].deployments] == [("web", 2)]
-    states = [host.node.annotations.get(marks.STATE) for c in scenes for host in c.hosts.values()]
+    states = [host.node.annotations.get(marks.STATE) for c in scenes for host in c.nodes.values()]
     assert {marks.HELD, marks.RELEASED} <= set(states)
     fixed = next(iter(scenes[0].hosts))
     assert (
@@ -71,7 +73,7 @@ def test_the_same_trace_gives_the_same_decisions_wherever_objects_lie_in_memory(
     def mixes():
         plans = []
         spillway(simulation(rows), lambda _, plan: plans.append(plan))
-        return [[kind.requests for kind in plan.advice.mix] for plan in plans]
+        return [[kind.requests for kind in plan.policy.mix] for plan in plans]
 
     assert mixes() == mixes() == mixes()
 

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from fleet.quantity import HOUR
-from sandbox.simulator import scheduler
-from sandbox.simulator.production import Spillway
-from tests.builders import L, M, S, machine
+from fleet.core.quantity import HOUR
+from simulator import scheduler
+from simulator.production import Spillway
+from testkit.builders import L, M, S, machine
 from tests.simulator.scenarios import row, simulation
 
 POOLS = {"s": S, "m": M, "l": L, "fat": machine(4, 32, 0.18)}

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.quantity import GIB, MIB
-from fleet.resources import Resources
-from sandbox.simulator import trace_file
-from sandbox.simulator.trace_file import TraceError, parse
+from fleet.core.quantity import GIB, MIB
+from fleet.core.resources import Resources
+from simulator import trace_file
+from simulator.trace_file import TraceError, parse
 
 HEADER = "start,end,cpu,memory,gpu,owner\n"
 PLAIN = HEADER + "0,60,500m,1Gi,,web\n30,90.5,2,512Mi,1,\n"

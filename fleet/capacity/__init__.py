@@ -1,0 +1,1 @@
+"""Headroom, schedules and utilisation rules."""

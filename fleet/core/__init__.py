@@ -1,0 +1,1 @@
+"""Kubernetes' and Compute Engine's basic types."""

@@ -1,0 +1,1 @@
+"""The only valuation of nodes, spare room and moves."""

@@ -1,0 +1,208 @@
+"""The search for nodes whose pods would run for less on other machines.
+
+Sums of room and prices pick the promising swaps cheaply. Only the best few are then tried pod by pod, and
+one that fails is not tried again until there is more room for it.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from heapq import nlargest
+from itertools import combinations, combinations_with_replacement
+from operator import attrgetter
+from typing import NamedTuple
+
+from fleet import tuning
+from fleet.core.resources import Resources, total
+from fleet.cost.objective import Move, patience
+from fleet.disruption.review import Review
+from fleet.model.limits import Allowance
+from fleet.model.nodes import NodeInfo, pool_of
+from fleet.state import NEVER, State
+
+_BY_GAIN = attrgetter("gain")
+
+
+class Proposal(NamedTuple):
+    old: tuple[NodeInfo, ...]
+    new: tuple[str, ...]
+    """A group id for each node to buy."""
+    saving: float
+    """Dollars an hour: in price and, once it has been rehearsed, in room that pods could use."""
+    cost: float
+    """Dollars, for the evictions and the time that old and new nodes both run."""
+    gain: float
+    """Dollars, over the time that the saving is expected to last."""
+    elsewhere: float
+    """The worth of the free room on the other nodes."""
+
+
+class _Purchase(NamedTuple):
+    price: float
+    room: Resources
+    priority: int
+    groups: tuple[str, ...]
+
+
+def look_again(state: State) -> None:
+    state.least_waste = -NEVER
+
+
+def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> Proposal | None:
+    """A swap of some `needed` nodes that has been on offer long enough, and buys from no `busy` group."""
+    snapshot, state = review.snapshot, review.state
+    infos = [
+        i for i in needed if state.reached(i.node.created + pool_of(i).pace.cooldown) and not review.queue(i)
+    ]
+    if not infos:
+        state.offered, state.ripe_at = {}, NEVER
+        look_again(state)
+        return None
+    failing = {id_ for id_, each in state.setbacks.items() if not state.reached(each.until)}
+    sellers = [group for group in snapshot.groups.values() if group.can_grow and group.id not in failing]
+    if not _is_time(review, infos, " ".join([snapshot.config.digest, *(group.id for group in sellers)])):
+        return None
+    allowance = Allowance.of(snapshot)
+    sellers.sort(key=lambda group: (group.target, group.id))  # The smallest first, which keeps zones even.
+    open_ = [
+        g.id for g in sellers if g.id not in busy and g.id not in snapshot.coming and allowance.room(g)[0]
+    ]
+    proposal = _best(review, infos, open_)
+    state.offered = {i.name: state.offered.get(i.name, state.now) for i in (proposal.old if proposal else ())}
+    if proposal is None:
+        return None
+    idle = max([max(pool_of(info).pace.idle_time, info.asked_idle_time) for info in proposal.old])
+    ripe_at = min(state.offered.values()) + max(idle, patience(proposal.cost, proposal.saving))
+    if not state.reached(ripe_at):
+        state.ripe_at = ripe_at
+        return None
+    state.offered = {}
+    look_again(state)
+    return proposal
+
+
+def rehearse(review: Review, old: Sequence[NodeInfo], groups: Sequence[str]) -> list[Move]:
+    """Where the pods would go, if they would use a new node of each of `groups` within every bound."""
+    new = [review.simulation.new_node(id_) for id_ in groups]
+    trial = review.trial(old, new)
+    if trial.stuck or trial.doubt or not {move.to for move in trial.moves}.issuperset(new):
+        return []
+    # The new nodes come before the old ones go, so both must fit under the maxima and limits.
+    allowance = Allowance.of(review.snapshot)
+    for id_ in groups:
+        if not allowance.room(review.snapshot.groups[id_])[0]:
+            return []
+        allowance.spend(review.snapshot.groups[id_], 1)
+    return [] if review.objection(old, trial.moves, new) else trial.moves
+
+
+def _is_time(review: Review, infos: list[NodeInfo], market: str) -> bool:
+    state = review.state
+    if market != state.market:
+        state.market, state.unworkable, state.search_turn, state.searched_at = market, {}, 0, -NEVER
+    waste = sum([info.price - review.valuation.work(info) for info in infos])
+    state.least_waste = min(state.least_waste, waste)
+    risen = waste > state.least_waste + tuning.WASTE_RISE * min([info.price for info in infos])
+    if not state.reached(
+        min(state.searched_at + (tuning.SEARCH_SOON if risen else tuning.SEARCH_ANYWAY), state.ripe_at)
+    ):
+        return False
+    state.searched_at, state.ripe_at, state.least_waste = state.now, NEVER, waste
+    state.reached(state.now + tuning.SEARCH_ANYWAY)
+    return True
+
+
+def _best(review: Review, infos: Sequence[NodeInfo], groups: Sequence[str]) -> Proposal | None:
+    """The best swap of some of `infos` for nodes of `groups` that the scheduler would carry out."""
+    state, valuation, simulation = review.state, review.valuation, review.simulation
+    proposals = sorted(_promising(review, _sets(review, infos), groups), key=_BY_GAIN, reverse=True)
+    before, state.unworkable, trials, found = state.unworkable, {}, 0, list[Proposal]()
+    limit = simulation.effort + tuning.EFFORT // 2
+    for proposal in proposals:
+        key = repr(([(info.name, info.needs[:]) for info in proposal.old], proposal.new))
+        beaten = len(found) == tuning.RIVALS or any(each.gain >= proposal.gain for each in found)
+        if proposal.elsewhere <= before.get(key, -1.0):
+            state.unworkable[key] = before[key]
+        elif not beaten and trials < tuning.MOST_TRIALS and simulation.effort < limit:
+            trials += 1
+            if not (moves := rehearse(review, proposal.old, proposal.new)):
+                state.unworkable[key] = proposal.elsewhere
+                continue
+            freed = valuation.freed(proposal.old, moves)
+            if (gain := valuation.swap_gain(proposal.saving, freed, proposal.cost)) > 0:
+                found.append(proposal._replace(gain=gain, saving=proposal.saving + max(0.0, freed)))
+    state.search_turn += not found
+    return max(found, key=_BY_GAIN, default=None)
+
+
+def _sets(review: Review, infos: Sequence[NodeInfo]) -> list[tuple[NodeInfo, ...]]:
+    ranked = sorted(infos, key=lambda info: (review.valuation.work(info) - info.price, info.name))
+    worst, rest = sorted(ranked[: tuning.SHORTLIST], key=attrgetter("name")), ranked[tuning.SHORTLIST :]
+    # Every so many in the ranking, since neighbours tend to be alike.
+    stride = math.ceil(len(rest) / tuning.OTHER_NODES) or 1
+    alone = [(info,) for info in rest[review.state.search_turn % stride :: stride]]
+    return [old for size in range(1, tuning.MOST_OLD + 1) for old in combinations(worst, size)] + alone
+
+
+def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequence[str]) -> Iterator[Proposal]:
+    """For each set of nodes, the best purchases that its pods could use and that have room for them in sum."""
+    simulation, valuation, value = review.simulation, review.valuation, review.valuation.rates.value
+    new = [simulation.new_node(id_) for id_ in groups]
+    homeless, usable, musts, moving = {}, {}, {}, {}
+    for info in (old[0] for old in sets if len(old) == 1):
+        pods = sorted(info.evictees, key=lambda pod: pod.template.requests, reverse=True)
+        stuck = review.trials.run(pods, [info], thorough=True).stuck
+        with simulation.attempt():
+            simulation.drain(info)
+            unlike = {(pod.template, pod.claims): pod for pod in pods}
+            takers = {
+                k: frozenset(n.info.group_id for n in simulation.accepting(p, new)) for k, p in unlike.items()
+            }
+        homeless[info], usable[info] = (
+            total([pod.template.requests for pod in stuck]),
+            set[str]().union(*takers.values()),
+        )
+        musts[info] = {takers[pod.template, pod.claims] for pod in stuck}
+        # A swap is never hurried: the faster demand changes, the less time it has to pay.
+        moving[info] = valuation.disruption(info, pool_of(info).pace) + valuation.lost_work(
+            info, review.state.now
+        )
+    singles = [_Purchase(n.info.price, n.free, pool_of(n.info).priority, (n.info.group_id,)) for n in new]
+    for old in sets:
+        price, priority = sum([info.price for info in old]), max([pool_of(info).priority for info in old])
+        evictions, lost = sum([moving[info] for info in old]), valuation.freed(old, ())
+        everything, elsewhere = total([info.needs for info in old]), simulation.room_beside(old)
+        least = Resources(*map(max, total([homeless[info] for info in old]), everything.minus(elsewhere)))
+        wanted, needs = (
+            set[str]().union(*map(usable.__getitem__, old)),
+            [m for info in old for m in musts[info]],
+        )
+        tight, roomy = list[Proposal](), list[Proposal]()
+        for purchase in _combined(
+            tuple([s for s in singles if s.groups[0] in wanted and s.priority >= priority])
+        ):
+            if (saving := price - purchase.price) < tuning.LEAST_SAVING * price:
+                break
+            if purchase.room.holds(least) and not any(each.isdisjoint(purchase.groups) for each in needs):
+                load, rivals = (everything, roomy) if purchase.room.holds(everything) else (least, tight)
+                left = valuation.room(purchase.groups[0], purchase.room.minus(load))
+                # The overlap is certain, so it has to be earned back only once.
+                cost = evictions + purchase.price * tuning.OVERLAP / 3600 / tuning.PRUDENCE
+                if (
+                    gain := valuation.swap_gain(saving, lost + left - value(everything.minus(load)), cost)
+                ) > 0:
+                    rivals.append(Proposal(old, purchase.groups, saving, cost, gain, value(elsewhere)))
+        yield from nlargest(tuning.OFFERS, tight, key=_BY_GAIN)
+        yield from nlargest(tuning.OFFERS, roomy, key=_BY_GAIN)
+
+
+@lru_cache(maxsize=64)
+def _combined(singles: tuple[_Purchase, ...]) -> list[_Purchase]:
+    """What could be bought, cheapest first. Of identical machines, pairs use only the first group."""
+    distinct = list({each[:3]: each for each in reversed(singles)}.values())[-tuning.PAIRED_MACHINES :]
+    purchases = list(singles)
+    for count in range(2, tuning.MOST_NEW + 1):
+        for chosen in combinations_with_replacement(distinct, count):
+            prices, rooms, priorities, groups = zip(*chosen, strict=True)
+            purchases.append(_Purchase(sum(prices), total(rooms), min(priorities), sum(groups, ())))
+    return sorted(purchases, key=lambda each: (each.price, len(each.groups)))

@@ -1,0 +1,128 @@
+"""The reasons for keeping a node that need no timer of their own."""
+
+from fleet import tuning
+from fleet.core import marks
+from fleet.disruption.availability import is_underused
+from fleet.disruption.review import Review
+from fleet.disruption.trial import Trial
+from fleet.model.nodes import NodeInfo, pool_of
+from fleet.model.pods import Pod
+from fleet.model.reasons import Reason, Why
+
+REFUSED = Why(Reason.REFUSED, "the autoscaler would not drain it when released; its log says why")
+
+
+def screen(review: Review) -> list[NodeInfo]:
+    """Settle the nodes that need no weighing, and return the rest."""
+    snapshot, state, candidates = review.snapshot, review.state, []
+    state.refusals = {name: each for name, each in state.refusals.items() if name in snapshot.nodes}
+    for info in snapshot.elastic:
+        if info.leaving:
+            review.release(info, Reason.LEAVING, "the autoscaler is removing it")
+        elif marks.is_held_by_user(info.node.annotations):
+            review.hold(info, Reason.SCALE_DOWN_DISABLED, "someone else has annotated it scale-down-disabled")
+        elif not info.node.ready or info.awaits:
+            _judge_unready(review, info)
+        elif why := _standing(review, info):
+            review.hold(info, *why)
+        else:
+            candidates.append(info)
+    return candidates
+
+
+def _standing(review: Review, info: NodeInfo) -> Why | None:
+    """What keeps a working node, whatever room there is elsewhere."""
+    snapshot, blocker = review.snapshot, review.blockers.lasting.get(info.name)
+    if hot := review.trials.hot_nodes.hot.get(info.name):
+        return Why(Reason.HOT, hot)
+    if not snapshot.autoscaler.scales_down:
+        return Why(Reason.SCALE_DOWN_DISABLED, "the autoscaler runs with --scale-down-enabled=false")
+    if info.group and info.group.problem:
+        return Why(Reason.GROUP_PROBLEM, info.group.problem)
+    # A blocker that the autoscaler may not share is left for it to judge, once stock would drain the node.
+    if blocker and not (is_underused(info) and review.blockers.is_doubtful(info)):
+        return blocker
+    if info.demand.pods and not snapshot.config.features.bring_home:
+        return Why(Reason.IN_USE, "it runs pods, and features.bring_home is off")
+    if info.demand.pods and not pool_of(info).pace.disruption_budget.value:
+        return Why(Reason.DISRUPTION_BUDGET, "it runs pods, and its pool's disruption budget is 0")
+    refusal = review.state.refusals.get(info.name)
+    return (
+        (blocker or REFUSED)
+        if refusal and info.evictees and not review.state.reached(refusal.until)
+        else None
+    )
+
+
+def _judge_unready(review: Review, info: NodeInfo) -> None:
+    node, reached = info.node, review.state.reached
+    if info.awaits and not reached(node.created + tuning.STARTUP_ALLOWANCE):
+        review.hold(info, Reason.STARTING, f"it is waiting for {info.awaits}")
+    elif info.awaits:
+        review.release(
+            info, Reason.DEAD, f"it has waited in vain for {info.awaits}, so the autoscaler may remove it"
+        )
+    elif node.starting and not reached(node.created + tuning.BOOT_ALLOWANCE):
+        review.hold(info, Reason.STARTING, "it is still starting")
+    elif info.name in review.blockers.lasting and not reached(node.ready_changed + tuning.RECOVERY_ALLOWANCE):
+        review.decisions[info.name] = (
+            "",
+            Why(Reason.UNREADY, "it is not Ready, but its pods may yet carry on"),
+        )
+    else:
+        review.release(info, Reason.DEAD, "it is not Ready, so the autoscaler may remove it")
+
+
+def reserved(review: Review, info: NodeInfo) -> Why | None:
+    if pod := review.chosen.get(info.name):
+        if pod.claims and not pod.nominated:
+            return Why(Reason.VOLUME, f"a volume is being made there for pod {pod.key}")
+        return Why(Reason.NOMINATED, f"the scheduler has chosen it for pod {pod.key}")
+    if pod := review.receiving.get(info.name):
+        return Why(
+            Reason.RECEIVING,
+            f"pod {pod.key}, which is {'being moved' if pod.node else 'pending'}, needs its room",
+        )
+    return None
+
+
+def objection(review: Review, info: NodeInfo, trial: Trial, saving: float) -> Why | None:
+    if trial.fault:
+        return Why(
+            Reason.INCOMPATIBLE, f"pod {trial.stuck[0].key} could land where it does not work: {trial.fault}"
+        )
+    if trial.stuck:
+        return needed_by(review, trial.stuck[0])
+    if trial.moves and saving <= tuning.LEAST_SAVING * info.price:
+        return Why(Reason.NO_SAVING, "its pods would only move to an idle node that costs as much")
+    return review.objection([info], trial.moves)
+
+
+def needed_by(review: Review, pod: Pod) -> Why:
+    template = pod.template
+    if template.placeholder:
+        return Why(Reason.NEEDED, f"it keeps headroom {template.labels[marks.PLACEHOLDER]} free")
+    rules = (
+        template.node_terms,
+        template.preferred_node_terms,
+        template.pod_terms,
+        template.spreads,
+        pod.claims,
+    )
+    why = " that its affinity, spread or volumes allow" * any((*rules, template.host_ports))
+    why += ", with some to spare since a move failed" * (template.workload in review.trials.margins)
+    return Why(Reason.NEEDED, f"pod {pod.key} needs it: no other node has room for it{why}")
+
+
+def stopping(review: Review, info: NodeInfo) -> Why | None:
+    """A drain would cut a grace period short."""
+    for pod in info.unready:
+        if not (pod.template.per_node or pod.template.placeholder or review.state.reached(pod.deadline)):
+            return Why(Reason.TERMINATING, f"pod {pod.key} is still stopping, within its grace period")
+    return None
+
+
+def idle_price(review: Review, info: NodeInfo) -> float:
+    """What it costs to keep a node that would otherwise have gone."""
+    stays = not info.elastic or info.evictees or marks.is_held_by_user(info.node.annotations)
+    return 0.0 if stays or review.objection([info]) else info.price

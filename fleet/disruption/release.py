@@ -1,0 +1,207 @@
+"""Hold and release: which elastic nodes the autoscaler may remove now.
+
+Every elastic node is held unless it can go: it is empty or dead, or its pods fit on nodes that stay and the
+saving has come to outweigh moving them. A move in doubt is made only once stock would make it too.
+"""
+
+from collections.abc import Collection, Sequence
+
+from fleet import tuning
+from fleet.core import marks, quantity
+from fleet.cost.objective import Move, patience
+from fleet.disruption import holds
+from fleet.disruption.availability import is_underused
+from fleet.disruption.review import Review
+from fleet.model.nodes import NodeInfo, pool_of
+from fleet.model.reasons import Reason, Why
+from fleet.state import NEVER, Failures, State, Timers
+
+_NO_ROOM = Why(Reason.NEEDED, "its pods need more room than the other nodes have free")
+_UNEXAMINED = Why(Reason.UNEXAMINED, "other nodes are being examined first")
+_FRESH = Timers()
+
+
+def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str]) -> list[NodeInfo]:
+    """Release what can go, and return the nodes that stay only because their pods need the room.
+
+    Nodes in `replaced` have successors waiting, so their saving is settled.
+    """
+    state, simulation = review.state, review.simulation
+    weighing = _Weighing(review, state.timers)
+    state.timers = {info.name: Timers() for info in candidates}
+    limit, needed, skipped = simulation.effort + tuning.EFFORT, [], False
+
+    def turn(info: NodeInfo) -> tuple[object, ...]:
+        """Releases under way, then empty nodes, then those that have waited longest for their turn."""
+        last = weighing.last(info)
+        return (
+            info.name not in replaced,
+            last.released == NEVER,
+            bool(info.evictees),
+            last.examined,
+            review.usefulness(info),
+        )
+
+    why: Why | None
+    for info in sorted(candidates, key=turn):
+        if simulation.effort > limit and info.evictees:
+            last, skipped = weighing.last(info), True
+            why = last.held or _UNEXAMINED
+            state.timers[info.name] = Timers(last.unneeded, last.underused, examined=last.examined, held=why)
+            state.reached(state.now + 1)
+        else:
+            why = state.timers[info.name].held = weighing.decide(info, info.name in replaced)
+            state.timers[info.name].examined = state.now
+        if why:
+            review.hold(info, *why)
+            if why.code in (Reason.NEEDED, Reason.MINIMUM) and not _is_hopeless(review, info):
+                needed.append(info)
+    for timers in () if skipped else state.timers.values():
+        timers.examined = 0.0
+    return needed
+
+
+def must_close(info: NodeInfo) -> bool:
+    """Whether a released node is closed to new pods. The autoscaler itself looks again at an empty one."""
+    return marks.CLOSED in info.node.taints if info.leaving else bool(info.evictees) and info.node.ready
+
+
+def is_sealed(info: NodeInfo, state: State) -> bool:
+    """Whether a released node can be drained with no newcomer caught."""
+    if info.leaving or not must_close(info):
+        return True
+    return state.reached(state.timers.get(info.name, _FRESH).closed + tuning.CLOSING_TIME)
+
+
+def _is_hopeless(review: Review, info: NodeInfo) -> bool:
+    refusal = review.state.refusals.get(info.name)
+    refused = refusal and refusal.times >= tuning.MOST_REFUSALS and refusal.size == info.needs
+    return bool(refused) or info.name in review.blockers.lasting
+
+
+class _Weighing:
+    def __init__(self, review: Review, last: dict[str, Timers]) -> None:
+        self._review, self._state, self._last = review, review.state, last
+
+    def last(self, info: NodeInfo) -> Timers:
+        return self._last.get(info.name, _FRESH)
+
+    def decide(self, info: NodeInfo, replaced: bool) -> Why | None:
+        """Release the node, or say why not."""
+        review, now, last, timers = (
+            self._review,
+            self._state.now,
+            self.last(info),
+            self._state.timers[info.name],
+        )
+        blocker = review.blockers.lasting.get(info.name)
+        if why := holds.reserved(review, info):
+            if not info.evictees:  # Unless the pod does land, the node has been idle all along.
+                timers.unneeded, timers.aboard = last.unneeded, frozenset()
+            return blocker or why
+        if info.evictees and not review.simulation.room_beside([info]).holds(info.needs):
+            return blocker or _NO_ROOM
+        trial = review.trials.drain([info])
+        kept = () if replaced else dict.fromkeys([move.to for move in trial.moves])
+        saving = info.price - sum([holds.idle_price(review, each.info) for each in kept])
+        if why := holds.objection(review, info, trial, saving):
+            return blocker or why
+        stock = self._would_stock(info)
+        doubt = holds.needed_by(review, trial.doubt) if trial.doubt else None
+        if not stock and (why := blocker or doubt or review.availability.lasting(info)):
+            wait = quantity.show_seconds(_stock_wait(info))
+            until = f"; it goes once it has been under half full, with nothing bought, for {wait}"
+            return blocker or why._replace(text=why.text + until)
+        aboard = frozenset([pod.uid for pod in info.evictees])
+        joined = last.aboard is not None and not aboard <= last.aboard
+        timers.unneeded = now if joined else min(last.unneeded, timers.underused, now)
+        settled = replaced or (last.released <= now and not joined)
+        why = None if settled else self._wait(info, trial.moves, saving, stock)
+        if why := why or holds.stopping(review, info) or review.queue(info, stock) or self._refusal(info):
+            return why
+        timers.aboard = aboard
+        timers.closed = min(last.closed, now) if marks.CLOSED in info.node.taints else NEVER
+        if replaced:
+            review.release(info, Reason.REPLACED, "its cheaper successor is Ready", trial.moves)
+        else:
+            code = Reason.CONSOLIDATED if trial.moves else Reason.EMPTY
+            review.release(info, code, f"{_outcome(trial.moves)}, which saves ${saving:.4f}/h", trial.moves)
+        return None
+
+    def _would_stock(self, info: NodeInfo) -> bool:
+        """Whether the stock autoscaler would by now drain a node whose pods fit elsewhere."""
+        if not (info.movable and is_underused(info)):
+            return False
+        state = self._state
+        since = state.timers[info.name].underused = min(self.last(info).underused, state.now)
+        return state.reached(max(since, state.grown_at) + _stock_wait(info))
+
+    def _wait(self, info: NodeInfo, moves: Sequence[Move], saving: float, stock: bool) -> Why | None:
+        """The timer that still runs for a node that could go. `stock` leaves only those that are stated."""
+        state, valuation, pool = self._state, self._review.valuation, pool_of(info)
+        since, pace = state.timers[info.name].unneeded, valuation.pace(pool)
+        if (lost := valuation.lost_work(info, state.now)) > saving * tuning.JOB_PAYBACK / 3600:
+            return Why(Reason.JOB, f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
+        patient = pool.thrift or pool.workload_class or not stock
+        cost = valuation.disruption(info, pace) + valuation.regret(info, moves, saving) if patient else 0.0
+        cooled = info.node.created + pace.cooldown
+        due = max(since + max(pace.idle_time, info.asked_idle_time, patience(cost, saving)), cooled)
+        if not state.reached(due):
+            self._await(info, moves, due)
+            text = (
+                f"{_outcome(moves)}; it goes once that has been so for {quantity.show_seconds(due - since)}"
+            )
+            text += ", since demand is changing fast" * (due < since + pool.pace.idle_time)
+            return Why(Reason.COOLDOWN if due == cooled else Reason.IDLE, text)
+        if not moves and (arrival := self.last(info).awaited) <= state.now + tuning.WORTH_WAITING:
+            state.reached(max(arrival, state.now + 1))
+            return Why(
+                Reason.RECEIVING, "it is empty, but the pods of a dearer node are about to move onto it"
+            )
+        if (
+            not moves
+            and _is_spot(info)
+            and state.now < due + 2 * tuning.WORTH_WAITING
+            and self._on_demand_shrinks()
+        ):
+            state.reached(state.now + 5)
+            return Why(Reason.IDLE, "it is empty, but pods may yet come to it from dearer on-demand nodes")
+        return None
+
+    def _on_demand_shrinks(self) -> bool:
+        """While it does, it is too soon to tell whether a Spot node would only have to be bought again."""
+        moving = (i for i in self._review.snapshot.elastic if i.leaving or self.last(i).unneeded < NEVER)
+        return any(info.evictees and info.node.ready and not _is_spot(info) for info in moving)
+
+    def _await(self, info: NodeInfo, moves: Sequence[Move], due: float) -> None:
+        """Note the empty nodes without which a waiting node's pods would not fit."""
+        empty = [to.info for to in dict.fromkeys([move.to for move in moves]) if not to.info.evictees]
+        if empty and not self._review.simulation.room_beside([info, *empty]).holds(info.needs):
+            for timers in filter(None, (self._state.timers.get(each.name) for each in empty)):
+                timers.awaited = min(due, timers.awaited)
+
+    def _refusal(self, info: NodeInfo) -> Why | None:
+        """Time a release from when it is on the node, which on a standby or in a dry run may be never."""
+        state = self._state
+        written = info.node.annotations.get(marks.STATE) == marks.RELEASED
+        since = min(self.last(info).released, state.now) if written else state.now
+        if info.evictees and state.reached(since + tuning.DRAIN_PATIENCE):
+            times = state.refusals[info.name].times + 1 if info.name in state.refusals else 1
+            until = state.now + tuning.REFUSAL_BACKOFF.after(times)
+            state.refusals[info.name] = Failures(times, until, size=info.needs)
+            state.reached(until)
+            return holds.REFUSED
+        state.timers[info.name].released = since
+        return None
+
+
+def _stock_wait(info: NodeInfo) -> float:
+    return max(pool_of(info).pace.disruptive_idle_time, info.asked_idle_time)
+
+
+def _is_spot(info: NodeInfo) -> bool:
+    return bool(info.machine and info.machine.spot)
+
+
+def _outcome(moves: Sequence[Move]) -> str:
+    return f"its {len(moves)} pod(s) fit elsewhere" if moves else "it is empty"

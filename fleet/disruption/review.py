@@ -1,0 +1,103 @@
+"""One pass's ledger of elastic nodes: who stays and why, who goes, and what is left of each budget."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from fleet.capacity.utilisation import Utilisation
+from fleet.core import marks
+from fleet.cost.objective import Move, Valuation
+from fleet.disruption.availability import Availability
+from fleet.disruption.blockers import Blockers
+from fleet.disruption.trial import Trial, Trials
+from fleet.model import ca_flags
+from fleet.model.nodes import NodeInfo, pool_of
+from fleet.model.pods import Pod
+from fleet.model.reasons import Reason, Why
+from fleet.scheduling.simulation import SimulatedNode
+from fleet.state import State
+
+
+class Review:
+    def __init__(
+        self, trials: Trials, valuation: Valuation, blockers: Blockers, utilisation: Utilisation, state: State
+    ) -> None:
+        self.trials, self.valuation, self.blockers, self.state = trials, valuation, blockers, state
+        self.simulation, self.snapshot = trials.simulation, trials.simulation.snapshot
+        self.availability = Availability(self.snapshot)
+        self.decisions: dict[str, tuple[str, Why]] = {}
+        """Each node's state, and why."""
+        self.receiving: dict[str, Pod] = {}
+        """Nodes whose room is spoken for, each with a pod that needs it."""
+        self.chosen: dict[str, Pod] = {}
+        """Those of them that the scheduler has already chosen for a pod."""
+        self._utilisation = utilisation
+        self._totals = dict(utilisation.totals())
+        self._sizes, self._going, self._drains = Counter[str](), Counter[str](), Counter[str]()
+        for group in self.snapshot.groups.values():
+            self._sizes[group.pool] += group.target
+
+    def usefulness(self, info: NodeInfo) -> tuple[float, str]:
+        """Nodes are released in this order, the least useful first."""
+        return self.valuation.work(info) / (info.price or 1.0), info.name
+
+    def trial(self, infos: Sequence[NodeInfo], new: Sequence[SimulatedNode] = ()) -> Trial:
+        return self.trials.drain(sorted(infos, key=self.usefulness), new)
+
+    def hold(self, info: NodeInfo, code: Reason, text: str) -> None:
+        self.decisions[info.name] = marks.HELD, Why(code, text)
+
+    def release(self, info: NodeInfo, code: Reason, text: str, moves: Sequence[Move] = ()) -> None:
+        self.decisions[info.name] = marks.RELEASED, Why(code, text)
+        self.availability.spend(info)
+        if info.group and info.node.provider_id not in info.group.leaving:
+            self._going[pool_of(info).name] += 1
+            if info.node.ready and info.demand.pods:
+                self._drains[pool_of(info).name] += 1
+                self.blockers.spend(info)
+        if not info.leaving:
+            self._totals |= self._utilisation.after(self._totals, [info], moves, ())
+        self.commit([info], moves)
+
+    def commit(self, infos: Sequence[NodeInfo], moves: Sequence[Move]) -> None:
+        for info in infos:
+            self.simulation.drain(info)
+        for pod, to in moves:
+            self.simulation.place(pod, to)
+            self.receiving[to.info.name] = pod
+
+    def objection(
+        self, infos: Sequence[NodeInfo], moves: Sequence[Move] = (), new: Sequence[SimulatedNode] = ()
+    ) -> Why | None:
+        """Why the pools cannot spare these nodes, even with the `new` ones."""
+        change = Counter(pool_of(each.info).name for each in new)
+        change.subtract(pool_of(info).name for info in infos)
+        for name, step in change.items():
+            least = self._utilisation.least.get(name, 0)
+            if step < 0 and self._sizes[name] - self._going[name] + step < least:
+                return Why(Reason.MINIMUM, f"pool {name} is at its minimum of {least}")
+        for name, totals in self._utilisation.after(
+            self._totals, infos, moves, [n.info for n in new]
+        ).items():
+            if self._utilisation.would_trigger(name, *totals):
+                return Why(
+                    Reason.UTILISATION, f"without it, pool {name} would be too full for its utilisation rule"
+                )
+        return None
+
+    def queue(self, info: NodeInfo, disruptive: bool = False) -> Why | None:
+        """Why the node's pods have to wait their turn. `disruptive` says that stock would move them."""
+        if not info.demand.pods:
+            return self.blockers.passing(info)
+        pool, availability = pool_of(info), self.availability
+        allowed = math.ceil(pool.pace.disruption_budget.of(self._sizes[pool.name]))
+        if self._drains[pool.name] >= allowed:
+            return Why(Reason.DISRUPTION_BUDGET, f"pool {pool.name} may drain {allowed} node(s) at a time")
+        if self._drains.total() >= ca_flags.MAX_DRAINS:
+            return Why(
+                Reason.DISRUPTION_BUDGET, f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
+            )
+        risk = availability.lasting(info) or availability.passing(info)
+        return self.blockers.passing(info) or (
+            risk and (availability.recovering(info) if disruptive else risk)
+        )

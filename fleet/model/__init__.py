@@ -1,0 +1,1 @@
+"""Pods, nodes and groups, and the plan that is made of them."""

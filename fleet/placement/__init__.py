@@ -1,0 +1,1 @@
+"""Taints and deletion costs, which steer the scheduler and the ReplicaSets."""

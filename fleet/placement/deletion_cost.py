@@ -1,0 +1,102 @@
+"""Deletion costs: which pods a ReplicaSet should drop first, so that whole elastic nodes empty.
+
+A pod's cost comes from its node alone: the more a node costs for the work it does, the sooner its pods go.
+One more pod therefore changes costs on one node at most. Pods on fixed nodes keep the default and go last.
+
+A workload that asks to be spread over zones is dropped a layer at a time instead: its pods are numbered
+within each zone, the highest numbers go first, and the node only orders pods within a layer.
+
+A rollout is the other way round. Its old pods leave the fixed nodes first, so that new ones take their room.
+"""
+
+import math
+import zlib
+from collections.abc import Collection, Iterator
+
+from fleet import tuning
+from fleet.core.constraints import ZONE_LABEL
+from fleet.core.resources import Rates, Resources
+from fleet.model.nodes import NodeInfo
+from fleet.model.pods import Owner, Pod
+from fleet.model.snapshot import Snapshot
+from fleet.state import State
+
+_GRADES = 64
+_STEPS, _STEPS_A_DOUBLING = 4096, 200
+_TIE_BREAKS = _STEPS**2
+"""Grades times tie-breaks stay within the 32 bits that a cost may have."""
+_LAYER = 2 * _GRADES
+_FIRST = -(_GRADES + 1) * _TIE_BREAKS
+
+Change = tuple[Pod, int | None]
+
+
+def changes(
+    snapshot: Snapshot, state: State, rates: Rates, demand: Resources, pinned: Collection[str]
+) -> tuple[Change, ...]:
+    """The costs that have to change. Nodes in `pinned` cannot go, so thinning them gains nothing."""
+    if not math.isclose(state.grade_rates.value(demand), rates.value(demand), rel_tol=tuning.RATE_DRIFT):
+        state.grade_rates = rates
+    rates, enabled = state.grade_rates, snapshot.config.features.scale_in_order
+    rolling = (
+        {w for i in snapshot.elastic for w in snapshot.rollouts.intersection(i.replicas)}
+        if enabled and snapshot.rollouts
+        else ()
+    )
+    changes: list[Change] = []
+    layered: dict[tuple[str, Owner | None], dict[str, list[tuple[Pod, int]]]] = {}
+    for info in snapshot.nodes.values():
+        grade = (1 if info.name in pinned else _grade(info, rates)) if info.elastic else 0
+        cost = -(grade * _TIE_BREAKS + _tie_break(info)) if grade and enabled else None
+        for pod in info.movable:
+            template = pod.template
+            if pod.foreign_cost or template.owner is None or template.owner.kind != "ReplicaSet":
+                continue
+            if rolling and not info.elastic and template.workload in rolling:
+                if pod.cost != _FIRST:
+                    changes.append((pod, _FIRST))
+            elif enabled and template.zone_spread:
+                zones = layered.setdefault((template.namespace, template.owner), {})
+                zones.setdefault(info.node.labels.get(ZONE_LABEL, ""), []).append((pod, grade))
+            elif pod.cost != cost:
+                changes.append((pod, cost))
+    for zones in layered.values():
+        for pods in zones.values():
+            changes += _layers(pods)
+    return tuple(
+        sorted(
+            changes, key=lambda change: (change[0].cost is not None and change[1] != _FIRST, change[1] or 0)
+        )
+    )
+
+
+def _grade(info: NodeInfo, rates: Rates) -> int:
+    """From 2, for a node that is all work, up to 63 for one that is nearly all waste."""
+    work = rates.value(info.demand)
+    if work <= 0 or info.price <= 0:
+        return _GRADES - 1
+    return max(2, min(_GRADES - 1, 4 + math.floor(math.log(info.price / work, tuning.GRADE_STEP))))
+
+
+def _tie_break(info: NodeInfo) -> int:
+    """Dearest first, and then any fixed order, so that every workload empties the same node."""
+    dearness = min(_STEPS - 1, round(math.log2(1 + info.price * 1000) * _STEPS_A_DOUBLING))
+    return dearness * _STEPS + zlib.crc32(info.name.encode()) % _STEPS
+
+
+def _layers(pods: list[tuple[Pod, int]]) -> Iterator[Change]:
+    """Number one zone's pods from 1, those on elastic nodes last, keeping the numbers that they have."""
+    first = 1
+    for part in ([p for p in pods if not p[1]], [p for p in pods if p[1]]):
+        vacant = set(range(first, first + len(part)))
+        layers: dict[str, int] = {}
+        for pod, _ in part:
+            if pod.cost is not None and (layer := -pod.cost // _LAYER) in vacant:
+                layers[pod.name] = layer
+                vacant.remove(layer)
+        spare = iter(sorted(vacant))
+        for pod, grade in sorted(part, key=lambda each: (each[1], each[0].node, each[0].name)):
+            cost = -((layers.get(pod.name) or next(spare)) * _LAYER + grade)
+            if cost != pod.cost:
+                yield pod, cost
+        first += len(part)

@@ -1,0 +1,70 @@
+"""A head start for pods that ask for GPUs.
+
+The autoscaler buys nothing for 30 s after such a pod appears, in case more follow. Spillway sees when they
+have stopped coming, and orders their nodes then, through a group's minimum. Each pod gets one such order at
+most, and none before the autoscaler's --new-pod-scale-up-delay is known to be over. Whatever is in doubt, or
+left over, is the autoscaler's to buy as usual.
+"""
+
+from collections import Counter
+
+from fleet import tuning
+from fleet.cost.objective import Valuation
+from fleet.model.pods import Pod
+from fleet.model.reasons import Notice
+from fleet.scale_up import forecast
+from fleet.scale_up.purchases import uncovered
+from fleet.scheduling import filters
+from fleet.scheduling.simulation import Simulation
+from fleet.state import State
+
+
+def order(
+    simulation: Simulation, valuation: Valuation, state: State
+) -> tuple[Counter[str], tuple[Notice, ...]]:
+    """The nodes to order now by group, and why."""
+    snapshot, orders = simulation.snapshot, Counter[str]()
+    pods = [pod for pod in snapshot.unschedulable if pod.template.requests.gpu]
+    if not (snapshot.config.features.gpu_head_start and 0 < len(pods) <= tuning.BATCH_NODES):
+        return orders, ()
+    young = [
+        p
+        for p in pods
+        if p.created > state.grown_at and not state.reached(p.created + tuning.HEAD_START_LATEST)
+    ]
+    newest = max(young, key=lambda pod: (pod.created, pod.key), default=None)
+    quiet = max(tuning.HEAD_START_QUIET, snapshot.autoscaler.scale_up_delay + 1)
+    if not (newest and state.reached(newest.created + quiet) and _need_new_nodes(simulation, pods)):
+        return orders, ()
+    with simulation.attempt():
+        if uncovered(simulation, [pod for pod in pods if pod not in young], snapshot.blank):
+            return orders, ()
+    purchases, _ = forecast.purchases(simulation, valuation, pods)
+    for offer, _ in purchases:
+        orders[offer.group] += offer.count
+    reasons = "; then ".join(purchase.reason for purchase in purchases)
+    why = Notice("head-start", newest.key, f"Ordered at once for GPU pod {newest.key}: {reasons}")
+    return orders, (why,) * bool(orders)
+
+
+def _need_new_nodes(simulation: Simulation, pods: list[Pod]) -> bool:
+    """Whether the autoscaler is sure to find that these pods need new nodes, and nothing else."""
+    snapshot = simulation.snapshot
+    if any(pod.provided_for or not filters.is_modelled(pod, snapshot.cluster.storage) for pod in pods):
+        return False
+    if any(not snapshot.groups[id_].can_grow for id_ in snapshot.coming):
+        return False  # Those nodes may or may not come.
+    others = {pod.template for pod in snapshot.unschedulable if not pod.template.requests.gpu}
+    if any(info.room.gpu for each in others for info in simulation.next_nodes.takers(each)):
+        return False  # Those pods would share the nodes, so all are best bought for together.
+    infos = (
+        i for i in snapshot.nodes.values() if not (i.leaving or (i.elastic and i.starting and not i.evictees))
+    )
+    rooms = [
+        simulation.once_up(i)
+        for i in infos
+        if i.node.allocatable.gpu or (i.machine and i.machine.allocatable.gpu)
+    ]
+    return not any(
+        filters.fits(node.info, pod.template, node.free) for node in rooms if node.free.gpu for pod in pods
+    )

@@ -1,0 +1,152 @@
+"""Steers the autoscaler's purchases through each group's maximum, since an expander cannot change a count.
+
+The autoscaler buys one machine type a loop, and as many as the pending pods need. So a group whose last node
+would be a poor buy is capped one node short, and the pods left over get their own choice in the next loop.
+
+While nodes boot, it deals the pending pods round them in no set order, and buys again whenever one is left
+with no place. It also buys again for a pod that waits for a GPU driver. So once the ordered nodes would hold
+the pods, the groups are capped where they are.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fleet import tuning
+from fleet.core.resources import total
+from fleet.cost.objective import Valuation
+from fleet.model.limits import Allowance
+from fleet.model.nodes import pool_of
+from fleet.model.pods import Pod
+from fleet.model.snapshot import Snapshot
+from fleet.scheduling import filters
+from fleet.scheduling.allocatable import NextNodes
+from fleet.scheduling.simulation import Simulation
+from fleet.state import State
+
+
+class Caps(NamedTuple):
+    """The fields of `ProviderPolicy` with these names."""
+
+    caps: Mapping[str, int] = {}
+    in_step: bool = False
+    short: bool = False
+
+
+def note_orders(snapshot: Snapshot, state: State) -> None:
+    """After a restart no order is known, and no purchase is held back for one."""
+    if grown := +Counter({id_: size - state.sizes.get(id_, size) for id_, size in snapshot.sizes.items()}):
+        state.orders, state.grown_at = (*state.orders, (state.now, dict(grown))), state.now
+    state.sizes = snapshot.sizes
+    recent = (each for each in state.orders if each[0] <= state.now)
+    state.orders = tuple([each for each in recent if not state.reached(each[0] + tuning.ORDER_TRUST)])
+
+
+def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
+    snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
+    # A pod that suits no machine is left out once the autoscaler has had long enough to show otherwise.
+    young = snapshot.now - tuning.STUCK_POD
+    pods = [
+        pod for pod in snapshot.unschedulable if pod.created > young or any(next_nodes.takers(pod.template))
+    ]
+    if not pods:
+        return Caps()
+    starting = Counter(info.group_id for info in snapshot.elastic if info.due and not info.evictees)
+    due = snapshot.blank & sum([Counter(grown) for _, grown in state.orders], starting)
+    modelled = all(filters.is_modelled(pod, snapshot.cluster.storage) for pod in pods)
+    mixing = snapshot.config.features.mixed_purchases
+    with simulation.attempt():
+        rest = uncovered(simulation, pods, snapshot.blank)
+        caps = mixed(simulation, valuation, rest) if mixing and modelled else {}
+    is_read = not any(group.problem for group in snapshot.groups.values() if group.elastic)
+    takers = (info.group for pod in rest for info in next_nodes.takers(pod.template))
+    short = bool(snapshot.coming) and is_read and any(group and group.can_grow for group in takers)
+    if mixing and modelled and due:
+        # The newest pods wait for the rest of their batch, which the autoscaler would not let them.
+        ripe = [pod for pod in pods if state.reached(pod.created + tuning.GATHERING)]
+        if _are_covered(simulation, ripe, due):
+            return Caps(snapshot.sizes, short=short)
+    return Caps(caps | _device_caps(simulation, pods, due), mixing and modelled, short)
+
+
+def unwanted(
+    snapshot: Snapshot, state: State, next_nodes: NextNodes, minimums: Mapping[str, int]
+) -> frozenset[str]:
+    if not (idle := {id_ for id_ in snapshot.coming if id_ in next_nodes.by_group}):
+        return frozenset()
+    idle -= {id_ for each in state.swaps for id_ in each.swap.buy}
+    for template in {pod.template for pod in snapshot.unschedulable}:
+        idle = idle and idle - {info.group_id for info in next_nodes.takers(template)}
+    nodes = Counter([pool_of(info).name for info in snapshot.elastic if not info.leaving])
+    return frozenset(id_ for id_ in idle if nodes[pool := snapshot.groups[id_].pool] >= minimums[pool])
+
+
+def uncovered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> list[Pod]:
+    """Place pods on the nodes that are starting or on order, and return those that are left."""
+    rest, snapshot = list(pods), simulation.snapshot
+    for info in snapshot.elastic:
+        if info.due and info.evictees:
+            rest = simulation.fill(rest, simulation.once_up(info))
+    for id_, count in coming.items():
+        if rest and snapshot.groups[id_].can_grow:
+            _, rest = simulation.pack(rest, id_, min(count, tuning.BATCH_NODES))
+    return rest
+
+
+def _are_covered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> bool:
+    with simulation.attempt():
+        return not uncovered(simulation, pods, coming)
+
+
+def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str]) -> dict[str, int]:
+    """Caps on the groups with devices, if the pods that need them will fit on nodes that are starting."""
+    next_nodes = simulation.next_nodes
+    asking = [pod for pod in pods if pod.template.requests.gpu or pod.template.extended]
+    asking = [pod for pod in asking if any(next_nodes.takers(pod.template))]
+    if not (asking and _are_covered(simulation, asking, due)):
+        return {}
+    equipped = (i for i in next_nodes.infos if i.node.allocatable.gpu or i.node.extended)
+    return {info.group_id: simulation.snapshot.sizes[info.group_id] for info in equipped}
+
+
+def mixed(simulation: Simulation, valuation: Valuation, pods: Sequence[Pod]) -> dict[str, int]:
+    """Caps for the groups whose last node would be a poor buy for a batch."""
+    snapshot = simulation.snapshot
+    nodes = {
+        id_: info for id_, info in simulation.next_nodes.by_group.items() if snapshot.groups[id_].can_grow
+    }
+    if len(pods) < 2 or len(pods) * len(nodes) > tuning.BATCH_EFFORT:
+        return {}
+    allowance = Allowance.of(snapshot)
+
+    def net_cost(id_: str, load: list[Pod], to_beat: float = math.inf) -> float:
+        info, used = nodes[id_], total([pod.template.requests for pod in load])
+
+        def of(count: int) -> float:
+            return info.price * count - valuation.purchase(id_, info.room, info.price, count, used)
+
+        least = max([1, *(math.ceil(asked / has) for asked, has in zip(used, info.room, strict=True) if has)])
+        if info.price * (least - 1) >= to_beat or of(least) >= to_beat:
+            return math.inf
+        with simulation.attempt():
+            loads, rest = simulation.pack(
+                load, id_, min(allowance.room(snapshot.groups[id_])[0], tuning.BATCH_NODES)
+            )
+        return math.inf if rest else of(len(loads))
+
+    caps = {}
+    for id_, info in nodes.items():
+        priority = pool_of(info).priority
+        rivals = [
+            each
+            for each, other in nodes.items()
+            if other.price < info.price and pool_of(other).priority >= priority
+        ]
+        with simulation.attempt():
+            loads = simulation.pack(pods, id_, tuning.BATCH_NODES + 1)[0] if rivals else []
+        if 1 < len(loads) <= tuning.BATCH_NODES:
+            to_beat = net_cost(id_, loads[-1]) - tuning.LEAST_SAVING * info.price
+            if any(net_cost(rival, loads[-1], to_beat) < to_beat for rival in rivals):
+                caps[id_] = snapshot.sizes[id_] + len(loads) - 1
+    return caps

@@ -1,0 +1,1 @@
+"""The only answer to whether a pod fits, and where it would land."""

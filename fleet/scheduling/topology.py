@@ -1,0 +1,224 @@
+"""The scheduler's rules between pods: affinity, anti-affinity and topology spread.
+
+Each rule needs a count of some pods by the domain, such as the zone, of their nodes. A count is made when it
+is first asked for, and kept current from then on as the simulation moves pods.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fleet.core.constraints import (
+    HOST_LABEL,
+    PodTerm,
+    Selector,
+    Selectors,
+    Spread,
+    Toleration,
+    anchors,
+    matches,
+    tolerates,
+)
+from fleet.model.nodes import NodeInfo
+from fleet.model.pods import Pod, PodTemplate
+from fleet.model.snapshot import Snapshot
+from fleet.scheduling import filters
+from fleet.scheduling.table import Codes, NodeTable
+
+Labels = Mapping[str, str]
+Test = Callable[[Labels], bool]
+Counts = Counter[str | None]
+
+
+class Tests(NamedTuple):
+    """What a node's labels must pass, and should. A preference already broken only has to get no worse."""
+
+    required: Sequence[Test] = ()
+    preferred: Sequence[Test] = ()
+    """These outweigh a soft taint in the scheduler's score."""
+    spread: Sequence[Test] = ()
+    """These do not."""
+
+
+class _Tally(NamedTuple):
+    key: str
+    counted: Callable[[Pod, NodeInfo], bool]
+    counts: Counts
+
+    def add(self, pod: Pod, info: NodeInfo, step: int) -> None:
+        if (domain := info.node.labels.get(self.key)) is not None and self.counted(pod, info):
+            self.counts[domain] += step
+            if not self.counts[domain]:
+                del self.counts[domain]
+
+
+class Topology:
+    def __init__(self, snapshot: Snapshot, table: NodeTable) -> None:
+        self._namespaces, self._table = snapshot.cluster.namespaces, table
+        self.added: list[NodeInfo] = []
+        """Nodes that are being bought."""
+        self.drained: list[NodeInfo] = []
+        self._placed = defaultdict[int, list[tuple[Pod, NodeInfo, int]]](list)
+        """By identity, each pod's arrival at (+1) or departure from (-1) a node."""
+        self._samples = {pod.template.identity: pod.template for pod in snapshot.cluster.pending}
+        self._repelling = defaultdict[PodTerm, Counts](Counter)
+        self._tallies: dict[Hashable, Counts] = {}
+        self._watchers = defaultdict[int, list[_Tally]](list)
+        self._sizes: dict[Hashable, Codes] = {}
+        for info in table.infos:
+            for pod in info.pods:
+                self._samples[pod.template.identity] = pod.template
+                self.add(pod, info, 1)
+        self._by_label = defaultdict[Hashable, list[PodTemplate]](list)
+        for template in self._samples.values():
+            for label in template.labels.items():
+                self._by_label[label].append(template)
+                self._by_label[label[0]].append(template)
+        terms = {*self._repelling, *(t for pod in snapshot.cluster.pending for t in pod.template.pod_terms)}
+        self._repellers = Selectors((term.selector, term) for term in terms if term.anti and term.required)
+
+    def add(self, pod: Pod, info: NodeInfo, step: int) -> None:
+        template = pod.template
+        self._placed[template.identity].append((pod, info, step))
+        for term in template.pod_terms:
+            if term.anti and term.required:
+                self._repelling[term][info.node.labels.get(term.topology_key)] += step
+        for tally in self._watchers.get(template.identity, ()):
+            tally.add(pod, info, step)
+
+    def tests(self, template: PodTemplate, origin: Labels, drained_count: bool = True) -> Tests:
+        """The scheduler goes on counting a node as a domain while it is drained, if `drained_count`."""
+        repellers = (t for t in self._repellers.matching(template.labels) if self._selects(t, template))
+        required = [_at_most(self._repelling[term], term.topology_key, 0) for term in repellers]
+        required += self._affinity(template)
+        preferred = []
+        for term in template.pod_terms:
+            key = term.topology_key
+            if term.required and not term.anti:
+                continue
+            counts = self._count_terms((term,), key)
+            if term.required:
+                required.append(_at_most(counts, key, 0))
+            elif term.anti:
+                preferred.append(_at_most(counts, key, counts[origin.get(key)]))
+            elif counts[origin.get(key)]:
+                preferred.append(_beside(counts, key))
+        rules = template.spreads
+        required += [self._spread(template, rule, origin, drained_count) for rule in rules if rule.required]
+        soft = (rule for rule in rules if not rule.required and rule.topology_key != HOST_LABEL)
+        spread = [self._spread(template, rule, origin, True) for rule in soft if rule.topology_key in origin]
+        return Tests(required, preferred, spread)
+
+    def is_stacked(self, template: PodTemplate) -> bool:
+        """Whether pods that would rather be spread over nodes are all on one."""
+        rules = (rule for rule in template.spreads if not rule.required and rule.topology_key == HOST_LABEL)
+        return any(len(self._count_spread(template, rule)) == 1 for rule in rules)
+
+    def _affinity(self, template: PodTemplate) -> list[Test]:
+        """Only pods that match every term count. The first of a kind that matches its own may go anywhere."""
+        terms = tuple([term for term in template.pod_terms if term.required and not term.anti])
+        counts = {term.topology_key: self._count_terms(terms, term.topology_key) for term in terms}
+        if not any(counts.values()) and all(self._selects(term, template) for term in terms):
+            return [lambda labels: counts.keys() <= labels.keys()] if terms else []
+        return [_beside(each, key) for key, each in counts.items()]
+
+    def _spread(self, template: PodTemplate, rule: Spread, origin: Labels, drained_count: bool) -> Test:
+        key, counts = rule.topology_key, self._count_spread(template, rule)
+        gone = self.drained if rule.honours_taints or not drained_count else ()
+        domains = self._domains(template, rule, gone)
+        least = min(counts.values(), default=0) if len(counts) >= domains >= rule.min_domains else 0
+        most = least + rule.max_skew - matches(rule.selector, template.labels)
+        if not rule.required:
+            most = max(most, counts[origin.get(key)])
+        return lambda labels: key in labels and counts[labels[key]] <= most
+
+    def _domains(self, template: PodTemplate, rule: Spread, gone: Sequence[NodeInfo]) -> int:
+        """How many domains have a node that the rule looks at."""
+        key, scope = rule.topology_key, _Scope.of(template, rule)
+        rows, codes = self._table.domains(key)
+        if (scope, key) not in self._sizes:
+            eligible = self._table.where(scope.terms, scope.admits)
+            for each in scope.keys:
+                eligible &= self._table.domains(each)[0] > 0
+            self._sizes[scope, key] = np.bincount(rows[eligible], minlength=len(codes))
+        sizes = self._sizes[scope, key]
+        change = Counter([info.node.labels[key] for info in self.added if scope.covers(info)])
+        change.subtract([info.node.labels[key] for info in gone if scope.covers(info)])
+        before = [
+            (int(sizes[codes[domain]]) if domain in codes else 0, step) for domain, step in change.items()
+        ]
+        return int(np.count_nonzero(sizes)) + sum([(size + step > 0) - (size > 0) for size, step in before])
+
+    def _count_spread(self, template: PodTemplate, rule: Spread) -> Counts:
+        scope, namespace = _Scope.of(template, rule), template.namespace
+        if (query := (rule.selector, namespace, rule.topology_key, scope)) not in self._tallies:
+            # An empty selector counts nothing here, unlike anywhere else.
+            chosen = (each for each in self._matching(rule.selector) if each.namespace == namespace)
+            tally = _Tally(
+                rule.topology_key, lambda pod, info: not pod.terminating and scope.covers(info), Counter()
+            )
+            self._tallies[query] = self._begin(tally, chosen if rule.selector else ())
+        return self._tallies[query]
+
+    def _count_terms(self, terms: tuple[PodTerm, ...], key: str) -> Counts:
+        if (terms, key) not in self._tallies:
+            near = self._matching(terms[0].selector)
+            chosen = (each for each in near if all(self._selects(term, each) for term in terms))
+            self._tallies[terms, key] = self._begin(_Tally(key, lambda *_: True, Counter()), chosen)
+        return self._tallies[terms, key]
+
+    def _begin(self, tally: _Tally, chosen: Iterable[PodTemplate]) -> Counts:
+        for template in chosen:
+            self._watchers[template.identity].append(tally)
+            for change in self._placed.get(template.identity, ()):
+                tally.add(*change)
+        return tally.counts
+
+    def _matching(self, selector: Selector) -> Iterator[PodTemplate]:
+        """One template for each identity that a selector matches."""
+        options = (
+            [t for label in labels for t in self._by_label.get(label, ())] for labels in anchors(selector)
+        )
+        near = min(options, key=len, default=self._samples.values())
+        return (each for each in near if matches(selector, each.labels))
+
+    def _selects(self, term: PodTerm, template: PodTemplate) -> bool:
+        namespace = template.namespace
+        within = namespace in term.namespaces
+        if not within and term.namespace_selector is not None:
+            # Where a namespace's labels may not be read, the answer is the one that allows fewer nodes.
+            labels = self._namespaces.get(namespace)
+            unknown = labels is None and bool(term.namespace_selector)
+            within = term.anti if unknown else matches(term.namespace_selector, labels or {})
+        return within and matches(term.selector, template.labels)
+
+
+class _Scope(NamedTuple):
+    """Which nodes a spread constraint looks at."""
+
+    keys: tuple[str, ...]
+    terms: tuple[Selector, ...]
+    tolerations: tuple[Toleration, ...] | None
+
+    @staticmethod
+    def of(template: PodTemplate, rule: Spread) -> "_Scope":
+        keys = tuple([each.topology_key for each in template.spreads if each.required == rule.required])
+        terms = template.node_terms if rule.honours_affinity else ()
+        return _Scope(keys, terms, template.tolerations if rule.honours_taints else None)
+
+    def admits(self, info: NodeInfo) -> bool:
+        tolerated = self.tolerations is None or all(tolerates(self.tolerations, t) for t in info.barring)
+        return tolerated and filters.selects(self.terms, info.node.labels, info.name)
+
+    def covers(self, info: NodeInfo) -> bool:
+        return all(map(info.node.labels.__contains__, self.keys)) and self.admits(info)
+
+
+def _at_most(counts: Counts, key: str, most: int) -> Test:
+    return lambda labels: key not in labels or counts[labels[key]] <= most
+
+
+def _beside(counts: Counts, key: str) -> Test:
+    return lambda labels: key in labels and counts[labels[key]] > 0

@@ -1,0 +1,256 @@
+"""The `spillway` policy: the production decisions, fed and obeyed as the servers and controllers would."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from msgspec.structs import replace as amend
+
+from fleet import planner
+from fleet.config import Config
+from fleet.core import marks
+from fleet.core.constraints import HOST_LABEL, Taint
+from fleet.model import ca_flags
+from fleet.model.autoscaler import Command
+from fleet.model.cluster import Cluster, Workload
+from fleet.model.groups import Group
+from fleet.model.nodes import Node, NodeInfo
+from fleet.model.pods import Pod, PodTemplate
+from fleet.model.snapshot import Snapshot
+from fleet.plan import Plan, ProviderPolicy
+from fleet.scale_up import bounds
+from fleet.scale_up.choice import Offer, choose
+from fleet.state import State
+from simulator import flags, scheduler, workloads
+from simulator.policy import Option
+from simulator.world import Family, SimNode, SimPod, World
+
+DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
+CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
+
+_AUTOSCALERS = frozenset({Command(ca_flags.RELEASES[-1], ())})
+
+Observer = Callable[[Snapshot, Plan], None]
+
+
+@dataclass(frozen=True)
+class Spillway:
+    config: Config
+    observer: Observer | None = None
+    """Is shown every planning pass."""
+
+    @property
+    def flags(self) -> flags.Flags:
+        return flags.parse(ca_flags.behaviour_flags(self.config))
+
+    @property
+    def scorer(self) -> scheduler.Scorer:
+        return scheduler.stock
+
+    @property
+    def setting(self) -> str:
+        return "the flags of `spillway flags`, stock scheduler"
+
+    def start(self, world: World, rouse: Callable[[], None]) -> "Installation":
+        return Installation(world, self, rouse)
+
+
+class Installation:
+    def __init__(self, world: World, policy: Spillway, rouse: Callable[[], None]) -> None:
+        self.world = world
+        self.config = policy.config
+        self.observer = policy.observer
+        self.rouse = rouse
+        self.state = State()
+        self.view = View(world)
+        self.provider_policy = ProviderPolicy()
+        self.plan_at = math.inf
+        self.reserves: dict[PodTemplate, Family] = {}
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._sized_at = -1
+        for pool in self.config.pools:
+            homes = [group for group in world.estate.groups if group.pool == pool.name]
+            for index, group in enumerate(homes):
+                world.buy(group, len(range(index, pool.min, len(homes))), running=True)
+
+    def sizes(self) -> Mapping[str, tuple[int, int]]:
+        if self._sized_at != self.world.resizes:
+            groups = self.view.groups()
+            limits = bounds.bounds(self.config, groups, self._fresh_policy(), self.world.now)
+            self._sizes = {group.id: limits[group.id][:2] for group in groups if group.elastic}
+            self._sized_at = self.world.resizes
+        return self._sizes
+
+    def keeps(self, node: SimNode) -> bool:
+        info, provider_policy = self.view.info(node), self._fresh_policy()
+        residents = (pod.uid for pod in info.pods)
+        return bounds.must_keep(
+            self.config, provider_policy, node.name, info.node.annotations, residents, self.world.now
+        )
+
+    def choose(self, options: Sequence[Option]) -> Option | None:
+        offers = [
+            Offer(
+                each.group.id,
+                each.nodes,
+                {str(pod.serial): pod.family.template.requests for pod in each.pods},
+            )
+            for each in options
+        ]
+        chosen = choose(offers, self.config, self.view.groups(), self._fresh_policy()).group
+        return next((option for option in options if option.group.id == chosen), None)
+
+    def notice(self) -> None:
+        self._plan_by(self.world.now + self.world.estate.timing.planning)
+
+    def _fresh_policy(self) -> ProviderPolicy:
+        """On a quiet cluster the controllers keep the provider_policy current without planning again."""
+        if self.provider_policy.at != self.world.now:
+            self.provider_policy = replace(self.provider_policy, at=self.world.now)
+        return self.provider_policy
+
+    def _plan_by(self, time: float) -> None:
+        if time < self.plan_at:
+            self.plan_at = time
+            self.world.at(time, self._plan)
+
+    def _plan(self) -> None:
+        world = self.world
+        if world.now != self.plan_at:
+            return
+        self.plan_at = math.inf
+        snapshot = Snapshot(self.config, self.view.groups(), self.view.cluster(), world.now)
+        plan, self.state = planner.plan(snapshot, self.state)
+        if self.observer:
+            self.observer(snapshot, plan)
+        self._set_policy(plan.policy)
+        self._mark(plan)
+        for pod, cost in plan.costs:
+            self.view.set_cost(pod, cost)
+        self._reserve(plan)
+        self._plan_by(max(plan.wake_at, world.now + world.estate.timing.planning))
+
+    def _set_policy(self, provider_policy: ProviderPolicy) -> None:
+        before = self._sizes, self.provider_policy.vetted
+        self.provider_policy, self._sized_at = provider_policy, -1
+        if (self.sizes(), provider_policy.vetted) != before:
+            self.rouse()
+
+    def _mark(self, plan: Plan) -> None:
+        for node in (*self.world.open, *self.world.draining):
+            if (wanted := plan.nodes[node.name].marks) != node.marks:
+                if wanted.state != node.marks.state:
+                    self.rouse()
+                if node.closed and marks.CLOSED not in wanted.taints:
+                    self.world.opened.append(node)
+                    self.world.changed = True
+                node.mark(wanted)
+                self.notice()
+
+    def _reserve(self, plan: Plan) -> None:
+        counts = {reserve.template: reserve.count for reserve in plan.reserves}
+        for reserve in plan.reserves:
+            if reserve.template not in self.reserves:
+                self.reserves[reserve.template] = self.world.family("", reserve.template)
+        for template, family in self.reserves.items():
+            workloads.scale(self.world, family, counts.get(template, 0))
+
+
+class View:
+    """The world as the controllers' watch shows it. What has not changed is the same object as before."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self._groups = {group.id: group for group in world.estate.groups}
+        self._grouped_at = -1
+        self._listed: tuple[Group, ...] = ()
+        self._replica_sets = [family for family in world.families if family.name]
+        self._nodes: dict[str, SimNode] = {}
+        self._faces: dict[str, tuple[object, Node]] = {}
+
+    def groups(self) -> tuple[Group, ...]:
+        if self._grouped_at != self.world.resizes:
+            for name, group in self._groups.items():
+                members = frozenset([node.name for node in self.world.members[name]])
+                if members != group.members:
+                    self._groups[name] = replace(group, target=len(members), members=members)
+            self._grouped_at, self._listed = self.world.resizes, tuple(self._groups.values())
+        return self._listed
+
+    def cluster(self) -> Cluster:
+        world = self.world
+        self._nodes = {node.name: node for node in (*world.open, *world.draining)}
+        return Cluster(
+            {name: node.view or self.info(node) for name, node in self._nodes.items()},
+            tuple([pod.view or _pod(pod) for pod in world.pending]),
+            deployments=self._workloads(),
+            autoscalers=_AUTOSCALERS,
+        )
+
+    def info(self, node: SimNode) -> NodeInfo:
+        if node.view is None:
+            state = (node.marks, node.draining, node.candidate)
+            known = self._faces.get(node.name)
+            if known is None or known[0] != state:
+                known = self._faces[node.name] = (state, _node(node))
+            node.view = NodeInfo(known[1], tuple([pod.view or _pod(pod) for pod in node.pods]))
+        return node.view
+
+    def set_cost(self, seen: Pod, cost: int | None) -> None:
+        node = self._nodes.get(seen.node)
+        for pod in node.pods if node else self.world.pending:
+            if pod.view is seen:
+                pod.cost, pod.view = cost, amend(seen, cost=cost)
+        if node:
+            node.view = None
+
+    def _workloads(self) -> tuple[Workload, ...]:
+        """A Deployment counts the pods of all its ReplicaSets, and has the template of the newest in use."""
+        replicas: dict[str, int] = {}
+        templates: dict[str, PodTemplate] = {}
+        for family in self._replica_sets:
+            if family.pods or family.name not in templates:
+                replicas[family.name] = replicas.get(family.name, 0) + len(family.pods)
+                templates[family.name] = family.template
+        listed = []
+        for owner, template in templates.items():
+            namespace, _, name = owner.rpartition("/")
+            listed.append(Workload(namespace or template.namespace, name, template, replicas[owner]))
+        return tuple(listed)
+
+
+def _pod(pod: SimPod) -> Pod:
+    uid, node = str(pod.serial), pod.node
+    pod.view = Pod(
+        f"pod-{uid}",
+        pod.family.template,
+        uid,
+        node.name if node else "",
+        pod.created,
+        pod.scheduled if node else 0.0,
+        ready=node is not None,
+        unschedulable=node is None,
+        cost=pod.cost,
+    )
+    return pod.view
+
+
+def _node(node: SimNode) -> Node:
+    machine, state = node.machine, node.marks.state
+    annotations = dict(node.marks.annotations)
+    if state:
+        annotations[marks.STATE] = state
+    return Node(
+        node.name,
+        machine.allocatable,
+        machine.capacity,
+        provider_id=node.name,
+        labels={**machine.labels, HOST_LABEL: node.name},
+        annotations=annotations,
+        taints=machine.taints
+        + node.marks.taints
+        + (DRAINING,) * node.draining
+        + (CANDIDATE,) * node.candidate,
+        created=node.ready_at,
+        ready_changed=node.ready_at,
+    )

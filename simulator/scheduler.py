@@ -1,0 +1,122 @@
+"""kube-scheduler: its default scoring, a packing profile, and preemption of placeholders."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from simulator.world import Family, SimNode, SimPod, World
+
+Scorer = Callable[[Family, Sequence[SimNode]], list[float]]
+
+
+def stock(family: Family, nodes: Sequence[SimNode]) -> list[float]:
+    """The default plugins at their default weights: soft taints 3, spreading 2, the two on resources 1."""
+    scores = []
+    for node, tolerance, spread in zip(nodes, _tolerance(family, nodes), _spread(family, nodes), strict=True):
+        size = node.machine.allocatable
+        cpu, memory = (node.cpu - family.cpu) / size.cpu, (node.memory - family.memory) / size.memory
+        least_allocated = (int(100 * cpu) + int(100 * memory)) // 2
+        balanced = int(100 - 50 * abs(cpu - memory))
+        scores.append(3.0 * tolerance + 2 * spread + least_allocated + balanced)
+    return scores
+
+
+def packing(family: Family, nodes: Sequence[SimNode]) -> list[float]:
+    """MostAllocated over CPU, memory and GPUs, with spreading and balancing switched off."""
+    scores = []
+    for node in nodes:
+        size = node.machine.allocatable
+        free = (node.cpu - family.cpu) / size.cpu + (node.memory - family.memory) / size.memory
+        free = (free + (node.gpu - family.gpu) / size.gpu) / 3 if family.gpu else free / 2
+        scores.append(-300 * node.candidate - 100 * free)
+    return scores
+
+
+def _tolerance(family: Family, nodes: Sequence[SimNode]) -> list[int]:
+    counts = [node.soft_taints + node.candidate for node in nodes]
+    most = max(counts) or 1
+    return [100 - 100 * count // most for count in counts]
+
+
+def _spread(family: Family, nodes: Sequence[SimNode]) -> list[int]:
+    """The built-in constraints on a ReplicaSet's pods: a skew of 3 over hosts and of 5 over zones."""
+    if family.job:
+        return [0] * len(nodes)
+    per_host = math.log(len(nodes) + 2)
+    per_zone = math.log(len({node.group.zone for node in nodes}) + 2)
+    crowding = [
+        round(per_host * siblings(family, node) + 2 + per_zone * family.zones[node.group.zone] + 4)
+        for node in nodes
+    ]
+    least, most = min(crowding), max(crowding)
+    return [100 * (most + least - each) // most for each in crowding]
+
+
+def siblings(family: Family, node: SimNode) -> int:
+    return [pod.family for pod in node.pods].count(family)
+
+
+class Scheduler:
+    def __init__(self, world: World, score: Scorer) -> None:
+        self.world = world
+        self.score = score
+
+    def run(self) -> None:
+        """Bind every pod that fits. One that has failed before is tried only where room has opened."""
+        world = self.world
+        while world.untried or world.opened:
+            untried, world.untried = world.untried, []
+            opened, world.opened = world.opened, []
+            if not world.pending:
+                return
+            opened = [node for node in dict.fromkeys(opened) if not node.draining]
+            new = set(untried)
+            queue = list(world.pending) if opened else [pod for pod in untried if pod in world.pending]
+            queue.sort(key=lambda pod: pod.family.placeholder)
+            stuck: set[Family] = set()
+            for pod in queue:
+                if pod.family not in stuck and not self._place(pod, world.open if pod in new else opened):
+                    stuck.add(pod.family)
+
+    def _place(self, pod: SimPod, nodes: Sequence[SimNode]) -> bool:
+        family = pod.family
+        cpu, memory = family.cpu, family.memory
+        feasible = [node for node in nodes if cpu <= node.cpu and memory <= node.memory and node.fits(family)]
+        if not feasible:
+            return not family.placeholder and self._preempt(pod, nodes)
+        if len(feasible) > 1:
+            scores = self.score(family, feasible)
+            best = max(scores)
+            feasible = [node for node, score in zip(feasible, scores, strict=True) if score == best]
+        self.world.bind(pod, self.world.random.choice(feasible) if len(feasible) > 1 else feasible[0])
+        return True
+
+    def _preempt(self, pod: SimPod, nodes: Sequence[SimNode]) -> bool:
+        standing: dict[SimNode, list[SimPod]] = {}
+        for family in self.world.placeholders:
+            for other in family.pods:
+                if other.node and other.node in nodes:
+                    standing.setdefault(other.node, []).append(other)
+        options = [
+            (node, victims) for node, others in standing.items() if (victims := _victims(pod, node, others))
+        ]
+        if not options:
+            return False
+        node, victims = min(options, key=lambda option: len(option[1]))
+        for victim in victims:
+            self.world.evict(victim)
+        self.world.bind(pod, node)
+        return True
+
+
+def _victims(pod: SimPod, node: SimNode, placeholders: list[SimPod]) -> list[SimPod]:
+    """The placeholders that must leave for the pod to fit; none if even all of them would not do."""
+    gone: list[SimPod] = []
+    for other in placeholders:
+        gone.append(other)
+        node.take(other.family, -1)
+        if node.fits(pod.family):
+            break
+    enough = node.fits(pod.family)
+    for other in gone:
+        node.take(other.family)
+    return gone if enough else []

@@ -1,0 +1,133 @@
+"""A comparison's figures and caveats, the same for the terminal, JSON and the report."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fleet.core.quantity import HOUR, show_bytes, show_cpu, show_seconds
+from fleet.core.resources import Resources
+from simulator.comparison import Comparison, Extra
+from simulator.engine import Outcome
+from simulator.trace import Row
+
+COLUMNS = ("Policy", ">Cost", ">Waste", ">Evictions", ">Mean wait", ">p99 wait", ">Unrun")
+SHOWN_MISFITS = 5
+
+
+def as_json(comparison: Comparison, notes: Sequence[str]) -> dict[str, Any]:
+    simulation = comparison.simulation
+    trace = simulation.trace
+    return {
+        "simulated": True,
+        "trace": {"pods": len(trace.rows), "start": trace.start, "end": trace.end},
+        "floor": round(simulation.floor, 6),
+        "policies": {name: _figures(outcome) for name, outcome in comparison.outcomes.items()},
+        "ahead_of_demand": {
+            extra.kind: {"cost": round(extra.cost, 6), "wait_saved": round(extra.wait_saved, 3)}
+            for extra in comparison.extras
+        },
+        "misfits": [
+            {
+                "line": row.line,
+                "cpu": row.requests.cpu / 1000,
+                "memory": row.requests.memory,
+                "gpu": row.requests.gpu,
+            }
+            for row in simulation.misfits
+        ],
+        "notes": list(notes),
+    }
+
+
+def _figures(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "cost": round(outcome.cost, 6),
+        "waste": round(outcome.waste, 6),
+        "evictions": outcome.evictions,
+        "wait_mean": round(outcome.wait_mean, 3),
+        "wait_p99": round(outcome.wait_p99, 3),
+        "unrun": outcome.unrun,
+        "node_seconds": round(outcome.node_seconds, 1),
+        "pools": {pool: round(cost, 6) for pool, cost in cost_by_pool(outcome).items()},
+        "setting": outcome.setting,
+    }
+
+
+def cost_by_pool(outcome: Outcome) -> dict[str, float]:
+    costs: dict[str, float] = {}
+    for pool, start, end, price in outcome.leases:
+        costs[pool] = costs.get(pool, 0.0) + (end - start) * price / HOUR
+    return dict(sorted(costs.items()))
+
+
+def money(amount: float) -> str:
+    return f"{'-' * (amount <= -0.005)}${abs(amount):,.2f}"
+
+
+def headline(comparison: Comparison) -> str:
+    simulation = comparison.simulation
+    count, span = len(simulation.trace.rows), simulation.trace.end - simulation.trace.start
+    length = f"{span / (24 * HOUR):.1f} days" if span > 48 * HOUR else show_seconds(span)
+    return (
+        f"{count:,} pod{'s' * (count != 1)} over {length}, simulated. Waste is the elastic bill above "
+        f"{money(simulation.floor)}, the least that fractional nodes could cost."
+    )
+
+
+def table(comparison: Comparison) -> list[list[str]]:
+    """Cells under `COLUMNS`. The last is empty unless some policy left pods unrun."""
+    unrun = any(outcome.unrun for outcome in comparison.outcomes.values())
+    return [
+        [
+            name,
+            money(outcome.cost),
+            money(outcome.waste),
+            f"{outcome.evictions:,}",
+            f"{outcome.wait_mean:,.1f} s",
+            f"{outcome.wait_p99:,.0f} s",
+            f"{outcome.unrun:,}" if unrun else "",
+        ]
+        for name, outcome in comparison.outcomes.items()
+    ]
+
+
+def findings(comparison: Comparison) -> list[str]:
+    lines = [_describe_extra(extra) for extra in comparison.extras]
+    if comparison.hurried:
+        lines.append(
+            f"To save time, not every setting was tried for {' and '.join(comparison.hurried)}; "
+            "--whole-grid may find a better one."
+        )
+    if misfits := comparison.simulation.misfits:
+        lines.append(f"Pods that fit no pool are left out: {describe_misfits(misfits)}.")
+    if any(outcome.unrun for outcome in comparison.outcomes.values()):
+        lines.append(
+            "A policy that leaves pods unrun looks cheaper than it is; raise the pools' max or the limits."
+        )
+    return lines
+
+
+def _describe_extra(extra: Extra) -> str:
+    dearer = "lower" if round(extra.cost, 2) < 0 else "higher"
+    sooner = "longer" if round(extra.wait_saved, 1) < 0 else "shorter"
+    return (
+        f"With {extra.kind}, Spillway's cost is {money(abs(extra.cost))} {dearer} "
+        f"and its mean wait {abs(extra.wait_saved):.1f} s {sooner}."
+    )
+
+
+def describe_misfits(rows: Sequence[Row]) -> str:
+    counts = Counter(row.requests for row in rows)
+    lines = {row.requests: row.line for row in reversed(rows)}
+    shown = [
+        f"{count:,} of {_size(requests)}" + (f" (line {lines[requests]})" if lines[requests] else "")
+        for requests, count in counts.most_common(SHOWN_MISFITS)
+    ]
+    rest = len(rows) - sum(count for _, count in counts.most_common(SHOWN_MISFITS))
+    return "; ".join(shown + [f"and {rest:,} more"] * bool(rest))
+
+
+def _size(requests: Resources) -> str:
+    return f"{show_cpu(requests.cpu)} CPU, {show_bytes(requests.memory)}" + f", {requests.gpu} GPU" * bool(
+        requests.gpu
+    )

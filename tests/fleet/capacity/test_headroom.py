@@ -1,0 +1,212 @@
+from datetime import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fleet.capacity.headroom import Reserver
+from fleet.capacity.standby import standbys
+from fleet.core import marks
+from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Taint, Toleration, selector
+from fleet.model.cluster import Workload
+from fleet.scheduling import filters
+from testkit.builders import L, S, World, machine, pod, requests, template
+
+ONE_CORE = {"cpu": 1, "memory": "1Gi"}
+
+
+def cluster(**entry):
+    return World(headroom=[{"name": "web"} | entry]).pool("base", S, "fixed").pool("s", S)
+
+
+def reserve(world, now=0):
+    (only,) = Reserver().reserves(world.snapshot(now))
+    return only
+
+
+def following(model, replicas=10, **entry):
+    world = cluster(deployment="shop/web", **entry)
+    world.cluster_fields["deployments"] = (
+        Workload("other", "web", template(3), 99),
+        Workload("shop", "web", model, replicas),
+    )
+    return world
+
+
+def test_a_number_of_pods_of_a_stated_shape():
+    kept = reserve(cluster(cpu="600m", memory="1000Mi", pods=2))
+    assert (kept.count, kept.template.requests) == (2, requests("600m", "1000Mi"))
+    assert kept.template.placeholder
+    assert kept.reason == "room for 2 of 600m CPU / 1000Mi: a fixed number"
+
+
+@pytest.mark.parametrize(
+    ("replicas", "bounds", "count"),
+    [(10, {}, 2), (11, {}, 3), (15, {}, 3), (0, {}, 0), (0, {"min": 1}, 1), (100, {"max": 4}, 4)],
+)
+def test_a_share_of_a_deployments_replicas_is_rounded_up_and_bounded(replicas, bounds, count):
+    assert reserve(following(template(1), replicas, pods="20%", **bounds)).count == count
+
+
+def test_a_deployment_lends_its_place_but_not_its_identity():
+    taint = Taint("team", "shop", "NoSchedule")
+    model = template(2, node_terms=(selector({"disk": "ssd"}),), tolerations=(Toleration("team", "Exists"),))
+    spare = reserve(following(model, pods=1)).template
+    assert spare.requests == model.requests
+    assert filters.suits(spare, {"disk": "ssd"}, [taint])
+    assert not filters.suits(spare, {}, [])
+    assert spare.labels == {marks.PLACEHOLDER: "web"}
+    assert spare.namespace != model.namespace
+
+
+def apart(key):
+    return (PodTerm(selector({"app": "web"}), ("default",), key, True, True),)
+
+
+@pytest.mark.parametrize(
+    "model", [template(1, pod_terms=apart(HOST_LABEL)), template(1, host_ports=(("TCP", 80),))]
+)
+def test_room_for_one_pod_a_node_is_kept_away_from_the_replicas_and_from_itself(model):
+    repelled = [term.selector for term in reserve(following(model, pods=2)).template.pod_terms]
+    assert repelled == [selector({"app": "web"}), selector({marks.PLACEHOLDER: "web"})]
+
+
+def test_a_placeholder_never_repels_real_pods_from_a_zone():
+    assert reserve(following(template(1, pod_terms=apart(ZONE_LABEL)), pods=1)).template.pod_terms == ()
+
+
+def test_a_share_of_requests_follows_real_pods_down_to_nothing():
+    world = cluster(pods="20%", **ONE_CORE)
+    for _ in range(10):
+        world.node("s", template(3), template("500m", kind="DaemonSet"))
+    world.cluster_fields["pending"] = (pod(template(1000)),)
+    kept = reserve(world)
+    assert kept.count == 6
+    world.nodes.clear()
+    world.node("s", *[kept.template] * 3, template("500m", kind="DaemonSet"))
+    assert reserve(world).count == 0
+
+
+@pytest.mark.parametrize(("pods", "count"), [("1 per 2 cores", 5), ("2 per node", 5)])
+def test_fixed_nodes_count_whole_and_elastic_ones_as_far_as_they_are_used(pods, count):
+    world = cluster(pods=pods, **ONE_CORE)
+    world.node("base")
+    world.node("base")
+    world.node("s", template("1950m"))
+    assert reserve(world).count == count
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["300%", "1 per core", "5 per node", "90% of growth"]),
+    st.lists(st.integers(1, 3), max_size=5),
+)
+def test_nodes_bought_for_headroom_ask_for_no_more_of_it(pods, cores):
+    world, reserver = cluster(pods=pods, **ONE_CORE), Reserver()
+    for each in cores:
+        world.node("s", template(each))
+    (kept,) = reserver.reserves(world.snapshot(0))
+    for _ in range(kept.count + 1):
+        world.node("s", kept.template)
+    assert [each.count for each in reserver.reserves(world.snapshot(60))] == [kept.count]
+
+
+def test_a_schedule_switches_room_on_early_and_off_again():
+    world = cluster(pods=2, min=1, schedules=[{"cron": "0 8 * * *", "duration": "2h"}], **ONE_CORE)
+    reserver, eight = Reserver(), datetime.fromisoformat("2026-05-04T08:00Z").timestamp()
+    now, seen = eight - 3600, []
+    for _ in range(3):
+        seen.append((now - eight, reserver.reserves(world.snapshot(now))[0].count))
+        now = reserver.wake_at
+    assert seen == [(-3600, 0), (-300, 2), (7200, 0)]
+
+
+@pytest.mark.parametrize("state", [{"cordoned": True}, {"taints": (marks.HOT,)}])
+def test_room_that_no_pod_could_take_is_kept_again_elsewhere(state):
+    world = cluster(pods=2, **ONE_CORE)
+    spare = reserve(world).template
+    world.node("base", spare, **state)
+    world.node("s", spare, taints=(marks.ELASTIC,))
+    assert reserve(world).count == 3
+
+
+@pytest.mark.parametrize(
+    ("entry", "code"),
+    [({"deployment": "a/b"}, "HeadroomDeploymentMissing"), ({"cpu": 6}, "HeadroomFitsNowhere")],
+)
+def test_an_entry_that_can_keep_no_room_says_so_and_spares_the_others(entry, code):
+    world = World(headroom=[{"name": "odd", "pods": 1} | entry, {"name": "web", "pods": 1} | ONE_CORE])
+    reserver = Reserver()
+    assert reserver.reserves(world.pool("s", S).snapshot(0))[-1].name == "web"
+    assert [notice[:2] for notice in reserver.notices] == [(code, "odd")]
+
+
+def test_room_for_gpus_may_be_on_tainted_gpu_nodes():
+    gpus = machine(8, 32, 1.0, gpu=1, taints=(Taint("nvidia.com/gpu", "present", "NoSchedule"),))
+    reserver = Reserver()
+    (kept,) = reserver.reserves(cluster(gpu=1, pods=1).pool("gpu", gpus).snapshot(0))
+    assert (kept.template.requests.gpu, reserver.notices) == (1, ())
+
+
+def test_headroom_costs_nothing_on_fixed_nodes_a_share_beside_pods_and_all_of_its_own_node():
+    world = cluster(pods=4, cpu="1950m")
+    kept = reserve(world)
+    world.node("base", kept.template)
+    world.node("s", kept.template, template(1))
+    world.node("s", kept.template)
+    (line,) = standbys(world.snapshot(0), [kept])
+    assert line[:5] == ("headroom", "web", 4, 3, pytest.approx(S.price * 1.5))
+
+
+def test_schedules_and_utilisation_rules_cost_the_room_they_keep_unused():
+    open_now = {"cron": "0 0 * * *", "duration": "2h", "min": 2}
+    later = {"cron": "0 8 * * *", "duration": "2h", "min": 5}
+    world = World().pool("s", S, schedules=[open_now, later]).pool("l", L, utilisation={"above": "75%"})
+    world.node("s")
+    world.node("s", template("1950m"))
+    world.node("l", template(2))
+    lines = standbys(world.snapshot(60), [])
+    assert [line.cost for line in lines] == pytest.approx([S.price * 1.5, 0, L.price / 4])
+    assert lines[0].reason.endswith("holds 2 nodes until Thu 01 Jan 02:00")
+    assert lines[1].reason.endswith("next orders 5 nodes on Thu 01 Jan 07:55")
+
+
+@pytest.mark.parametrize(("limit", "age", "count"), [(2, 200, 0), (2, 60, 2), (3, 200, 2)])
+def test_headroom_gives_way_to_a_pod_that_the_limits_shut_out(limit, age, count):
+    world = cluster(cpu=3, pods=2).pool("l", L)
+    world.settings["limits"] = {"nodes": limit}
+    spare = reserve(world).template
+    world.node("s", spare)
+    world.node("s", spare)
+    world.cluster_fields["pending"] = (pod(template(6), created=1000 - age, unschedulable=True),)
+    assert reserve(world, 1000).count == count
+
+
+def test_nodes_in_no_pool_count_towards_the_limit_that_shuts_a_pod_out():
+    world = cluster(cpu=3, pods=1).pool("l", L)
+    world.settings["limits"] = {"nodes": 2}
+    world.node("s", reserve(world).template)
+    world.node("base")
+    del world.pools["base"]
+    world.cluster_fields["pending"] = (pod(template(6), unschedulable=True),)
+    assert reserve(world, 1000).count == 0
+
+
+@pytest.mark.parametrize(("arriving", "kept"), [(template(1), True), (template(500), False)])
+def test_growth_counts_pending_pods_that_some_pool_can_run(arriving, kept):
+    world, reserver = cluster(pods="80% of growth", **ONE_CORE), Reserver()
+    for minute in range(60):
+        world.cluster_fields["pending"] = (pod(arriving),) * (3 * minute)
+        (latest,) = reserver.reserves(world.snapshot(60 * minute))
+    assert bool(latest.count) is kept
+
+
+def test_headroom_that_gave_way_does_not_race_the_pod_for_the_freed_limit():
+    world, reserver = cluster(cpu=3, pods=1).pool("l", L), Reserver()
+    world.settings["limits"] = {"nodes": 1}
+    world.node("s", reserve(world).template)
+    world.cluster_fields["pending"] = (pod(template(6), unschedulable=True),)
+    assert reserver.reserves(world.snapshot(1000))[0].count == 0
+    world.nodes.clear()
+    assert reserver.reserves(world.snapshot(1030))[0].count == 0
+    assert reserver.reserves(world.snapshot(reserver.wake_at))[0].count == 1

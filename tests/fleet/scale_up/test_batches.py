@@ -1,0 +1,117 @@
+import pytest
+
+from fleet.core.constraints import HOST_LABEL, PodTerm, Spread
+from fleet.scale_up.bounds import bounds
+from testkit.builders import L, S, World, pod, template
+from testkit.run import Planner
+
+
+def batch(count, **settings):
+    world = World(**settings).pool("s", S).pool("l", L)
+    job = template("2500m", kind="Job")
+    world.cluster_fields["pending"] = tuple(pod(job, unschedulable=True) for _ in range(count))
+    return world
+
+
+def largest_order(world, now=0, planner=None):
+    policy = (planner or Planner()).plan(world.snapshot(now)).policy
+    group = world.group_id("l")
+    return bounds(world.config, world.group_list(), policy, now)[group].max - world.groups["l"].get(
+        "target", 0
+    )
+
+
+def test_a_large_node_is_not_bought_for_the_last_pod_of_a_batch():
+    assert largest_order(batch(13)) == 2
+
+
+def test_a_batch_that_fills_its_last_node_is_not_capped():
+    assert largest_order(batch(18)) == 10
+    assert largest_order(batch(13, features={"mixed_purchases": False})) == 10
+
+
+def test_pods_that_ordered_nodes_will_take_are_not_counted_again():
+    world = batch(19)
+    world.groups["l"]["target"] = 1
+    assert largest_order(world) == 2
+
+
+def test_the_last_node_may_give_way_to_several_small_ones():
+    assert largest_order(batch(14)) == 2
+
+
+def test_a_smaller_pool_that_is_at_its_max_is_no_reason_for_a_cap():
+    world = batch(13)
+    world.pools["s"]["max"] = 0
+    assert largest_order(world) == 10
+
+
+def order_after_three(*others, seconds=2):
+    """Three nodes, which would hold the batch, were ordered that long ago."""
+    world, planner = batch(18), Planner()
+    world.cluster_fields["pending"] += others
+    planner.plan(world.snapshot(0))
+    world.groups["l"]["target"] = 3
+    planner.plan(world.snapshot(0))
+    return largest_order(world, seconds, planner)
+
+
+def test_nothing_more_is_bought_for_pods_that_the_ordered_nodes_will_hold():
+    assert order_after_three() == 0
+    assert order_after_three(pod(template(9), unschedulable=True)) > 0
+
+
+def test_while_a_node_boots_the_next_batch_has_two_seconds_to_gather():
+    world, planner = batch(3), Planner()
+    planner.plan(world.snapshot(0))
+    world.groups["l"]["target"] = 1
+    assert largest_order(world, 5, planner) == 0
+    world.cluster_fields["pending"] += (pod(template(15), unschedulable=True, created=10),)
+    assert planner.plan(world.snapshot(10.5)).wake_at == 12
+    assert [largest_order(world, now, planner) for now in (11, 12)] == [0, 9]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"claims": True},
+        {"host_ports": (("TCP", 80),)},
+        {"extended": (("acme/fpga", 1),)},
+        {"pod_terms": (PodTerm((), None, HOST_LABEL, anti=True, required=True),)},
+        {"spreads": (Spread((), HOST_LABEL, 1, required=True),)},
+    ],
+)
+def test_the_autoscaler_is_left_to_judge_pods_that_need_more_than_room(fields):
+    assert order_after_three(pod(template("10m", **fields), unschedulable=True)) == 7
+
+
+def test_no_purchase_waits_for_nodes_that_are_long_overdue_or_of_unknown_age():
+    assert (order_after_three(seconds=299), order_after_three(seconds=300)) == (0, 7)
+    world = batch(18)
+    world.groups["l"]["target"] = 3
+    assert largest_order(world) == 7
+
+
+def test_a_pod_that_no_machine_will_ever_take_does_not_lift_the_caps():
+    assert order_after_three(pod(template(99), unschedulable=True, created=-300)) == 0
+    assert order_after_three(pod(template(99), unschedulable=True, created=-10)) == 7
+
+
+def test_after_a_purchase_the_rest_of_a_batch_waits_for_a_new_plan_but_not_for_a_dead_planner():
+    world = batch(13)
+    policy = Planner().plan(world.snapshot(0)).policy
+    world.groups["l"]["target"] = 2
+
+    def small_max(policy, now):
+        return bounds(world.config, world.group_list(), policy, now)[world.group_id("s")].max
+
+    assert (small_max(policy, 1), small_max(policy, 21)) == (0, 10)
+    assert small_max(Planner().plan(world.snapshot(1)).policy, 1) == 10
+
+
+@pytest.mark.parametrize(("pods", "cpu", "short"), [(1, 3, False), (2, 3, True), (2, 99, False)])
+def test_advice_says_when_pods_need_more_than_an_earlier_leader_ordered(pods, cpu, short):
+    world = World().pool("s", S)
+    world.groups["s"]["target"] = 1
+    world.cluster_fields["pending"] = tuple(pod(template(cpu), unschedulable=True) for _ in range(pods))
+    assert Planner().plan(world.snapshot(10)).policy.short == short
