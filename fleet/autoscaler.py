@@ -45,6 +45,12 @@ class Settings(NamedTuple):
     """The longest that a drain waits for a pod to stop."""
     taint_keys: frozenset[str] = frozenset()
     taint_prefixes: tuple[str, ...] = ()
+    status_keys: frozenset[str] = frozenset()
+    expendable_below: float = -10.0
+
+    def is_status(self, taint: Taint) -> bool:
+        """Whether the autoscaler takes a node for Ready all the same."""
+        return taint.key.startswith(_STATUS) or taint.key in self.status_keys
 
     def is_temporary(self, taint: Taint) -> bool:
         return is_temporary(taint, self.taint_keys) or taint.key.startswith(self.taint_prefixes)
@@ -58,10 +64,6 @@ def is_temporary(taint: Taint, keys: Collection[str] = ()) -> bool:
 
 def is_condition(taint: Taint) -> bool:
     return taint.key.startswith(_CONDITIONS)
-
-
-def is_status(taint: Taint) -> bool:
-    return taint.key.startswith(_STATUS)
 
 
 def command_of(image: str, arguments: Sequence[str]) -> Command | None:
@@ -133,4 +135,6 @@ def settings(command: Command) -> Settings:
         number("max-graceful-termination-sec", 600.0, 0.0),
         frozenset(named("startup-taint", "ignore-taint", "status-taint")),
         named("startup-taint-prefix"),
+        frozenset(named("status-taint")),
+        number("expendable-pods-priority-cutoff", -10.0, -10.0),
     )

@@ -12,6 +12,7 @@ from fleet import quantity
 from fleet.blockers import Blocker
 from fleet.cluster import Host, Pod, Shape, WorkloadId
 from fleet.groups import Machine
+from fleet.machines import GPU_LABEL
 from fleet.scene import Scene, Site
 
 STARTING_FOR = 600.0
@@ -21,6 +22,8 @@ STARTING_FOR = 600.0
 def is_underused(site: Site) -> bool:
     """Whether the stock autoscaler would consider the node at all."""
     threshold = (site.machine or Machine).drain_threshold
+    if GPU_LABEL in site.host.node.labels and site.host.node.allocatable.gpu:
+        return site.host.used.gpu < Machine.drain_threshold * site.host.node.allocatable.gpu
     sizes = zip(site.host.used[:3], site.host.node.allocatable, strict=False)
     return all(used < threshold * size for used, size in sizes if size)
 
@@ -36,8 +39,14 @@ class Availability:
     def lasting(self, host: Host) -> Blocker | None:
         """What draining the node would do even if all else were well."""
         grace = self._scene.autoscaler.grace_period
-        for pod in host.evictees:
+        for pod in host.movable:
             shape = pod.shape
+            if shape.expendable:
+                if shape.priority >= self._scene.autoscaler.expendable_below:
+                    return Blocker(
+                        "availability", f"the autoscaler does not take pod {pod.key} to be expendable"
+                    )
+                continue
             if shape.grace_period > grace and not shape.placeholder:
                 stops, waits = map(quantity.show_seconds, (shape.grace_period, grace))
                 return Blocker(

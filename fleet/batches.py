@@ -43,7 +43,7 @@ Batch = list[tuple[Shape, int]]
 
 def waiting(scene: Scene, advice: Advice) -> Batch:
     """The pods that the autoscaler would buy for, largest first, less those whose nodes are coming."""
-    return uncovered(scene, advice, unplaced(scene), scene.coming)
+    return uncovered(scene, advice, unplaced(scene), scene.blank)
 
 
 def size(batch: Batch) -> int:
@@ -81,8 +81,9 @@ class Capper:
             advice = replace(advice, short=_is_short(scene, advice, pods))
         if any(not pod.node and _is_closed(scene, name) for name, pod in receiving.items()):
             return replace(advice, caps=sizes)  # The node opens again in a moment.
-        starting = Counter(site.group.id for site in scene.elastic if site.group and is_due(site, scene.now))
-        due = scene.coming & sum([grown for _, grown in self._orders], starting)
+        empty = (site for site in scene.elastic if is_due(site, scene.now) and not site.host.evictees)
+        starting = Counter(site.group.id for site in empty if site.group)
+        due = scene.blank & sum([grown for _, grown in self._orders], starting)
         if scene.config.features.mixed_purchases:
             advice = self._cap_batch(scene, advice, pods, due)
         return replace(advice, caps={**advice.caps, **_device_caps(scene, advice, pods, due)})
@@ -94,13 +95,13 @@ class Capper:
             ripening = (pod.created + GATHERING for pod in pods)
             self._ripe_at = min([at for at in ripening if at > scene.now], default=math.inf)
             return replace(advice, caps=scene.sizes)
-        caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.coming))
+        caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.blank))
         return replace(advice, caps=caps, in_step=plain)
 
 
 def _is_short(scene: Scene, advice: Advice, pods: list[Pod]) -> bool:
     machines = [group.machine for group in scene.groups.values() if group.can_grow and group.machine]
-    left = uncovered(scene, advice, pods, scene.coming)[:MOST_SHAPES]
+    left = uncovered(scene, advice, pods, scene.blank)[:MOST_SHAPES]
     return any(fit.takes(machine, shape) for shape, _ in left for machine in machines)
 
 
@@ -121,16 +122,22 @@ def _device_caps(scene: Scene, advice: Advice, pods: list[Pod], due: Counter[str
     """Caps on the groups with devices, if the pods that need them will fit on nodes that are starting."""
     machines = {id_: g.machine for id_, g in scene.groups.items() if g.elastic and g.machine}
     equipped = {id_ for id_, machine in machines.items() if _has_devices(machine)}
-    if not (due := Counter({id_: due[id_] for id_ in equipped if due[id_]})):
-        return {}
-    asking = {pod.shape for pod in pods if pod.shape.requests.gpu or pod.shape.extended}
+    due = Counter({id_: due[id_] for id_ in equipped if due[id_]})
+    taken = [site for site in scene.elastic if is_due(site, scene.now) and site.host.evictees]
+    asking = {pod.shape for pod in pods if (due or taken) and (pod.shape.requests.gpu or pod.shape.extended)}
     shapes = {shape for shape in asking if any(fit.takes(machines[id_], shape) for id_ in equipped)}
-    if not shapes or uncovered(scene, advice, [pod for pod in pods if pod.shape in shapes], due):
+    left = [pod for pod in pods if pod.shape in shapes]
+    for site in taken:
+        assert site.machine
+        free = site.host.free._replace(gpu=site.machine.allocatable.gpu)
+        _, rest = _fill_one(list(Counter(pod.shape for pod in left).items()), site.machine, free)
+        left = [pod for shape, count in rest for pod in [p for p in left if p.shape is shape][:count]]
+    if not shapes or uncovered(scene, advice, left, due):
         return {}
     # Where more than room decides, the autoscaler judges better, for as long as it counts on the nodes.
     nodes = [site.host.node for site in scene.elastic if site.group and site.group.id in due]
     counted = sum(marks.STARTING in n.taints and scene.now < n.created + COUNTED_ON for n in nodes)
-    if counted >= due.total() and not all(map(is_plain, shapes)):
+    if not taken and counted >= due.total() and not all(map(is_plain, shapes)):
         return {}
     return {id_: scene.sizes[id_] for id_ in equipped}
 
@@ -207,24 +214,25 @@ def fill(batch: Batch, group: Group, advice: Advice, most: int) -> tuple[list[Ba
     """The pods on each of up to `most` new nodes of a group, and the rest."""
     loads = list[Batch]()
     while batch and len(loads) < most:
-        taken, batch = _fill_one(batch, group, advice)
+        assert group.machine
+        taken, batch = _fill_one(batch, group.machine, advice.rooms[group.id].usable)
         if not taken:
             break
         loads.append(taken)
     return loads, batch
 
 
-def _fill_one(batch: Batch, group: Group, advice: Advice) -> tuple[Batch, Batch]:
-    """The pods that one new node takes, largest first, and the rest."""
-    assert group.machine
-    free: Resources = advice.rooms[group.id].usable
-    taken, rest = [], []
+def _fill_one(batch: Batch, machine: Machine, free: Resources) -> tuple[Batch, Batch]:
+    """The pods that some room on one node takes, largest first, and the rest."""
+    taken, rest, devices = list[tuple[Shape, int]](), [], dict(machine.extended)
     for shape, count in batch:
         fits = 0
-        if free.holds(shape.requests) and fit.suits(shape, group.machine.labels, group.machine.taints):
-            fits = min(count, fit.copies(free, shape.requests))
+        if free.holds(shape.requests) and fit.suits(shape, machine.labels, machine.taints):
+            most = [devices.get(name, 0) // amount for name, amount in shape.extended]
+            fits = min(count, fit.copies(free, shape.requests), *most)
+            devices |= {name: devices.get(name, 0) - fits * amount for name, amount in shape.extended}
             free = free.minus(shape.requests.times(fits))
-            taken.append((shape, fits))
+            taken += [(shape, fits)] if fits else []
         if fits < count:
             rest.append((shape, count - fits))
     return taken, rest

@@ -106,9 +106,11 @@ def must_keep(
     The mark alone is not enough: it may be an earlier process's, or one that we have yet to take back. Nor
     is the last plan, if a pod has landed since. `residents` are the UIDs of the pods on the node right now.
     """
+    if not config.features.hold_and_release:
+        return annotations.get(marks.STATE) == marks.HELD  # It is hot.
     released = provider_id in advice.released and annotations.get(marks.STATE) == marks.RELEASED
     stands = released and is_fresh(advice, now) and advice.vetted.issuperset(residents)
-    return config.features.hold_and_release and not stands
+    return not stands
 
 
 def refusal(

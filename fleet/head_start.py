@@ -35,9 +35,9 @@ def order(review: Review, advice: Advice, bought_at: float) -> tuple[Advice, tup
     review.wake(min(pod.created for pod in young) + LATEST)
     if scene.now < newest.created + quiet or not _are_simple(scene, pods, unplaced):
         return advice, ()
-    if batches.uncovered(scene, advice, [pod for pod in pods if pod not in young], scene.coming):
+    if batches.uncovered(scene, advice, [pod for pod in pods if pod not in young], scene.blank):
         return advice, ()
-    purchases, _ = forecast.purchases(scene, advice, batches.uncovered(scene, advice, pods, scene.coming))
+    purchases, _ = forecast.purchases(scene, advice, batches.uncovered(scene, advice, pods, scene.blank))
     if not purchases:
         return advice, ()
     floors = dict(advice.floors)
@@ -72,7 +72,9 @@ def _room(site: Site) -> Resources:
     """What a GPU node will have free, once its driver is in and its terminating pods have gone."""
     node, machine = site.host.node, site.machine
     gpus = max(node.allocatable.gpu, machine.allocatable.gpu if machine else 0)
-    if not gpus or site.leaving or (site.elastic and site.starting):  # The last kind counts as coming.
+    if (
+        not gpus or site.leaving or (site.elastic and site.starting and not site.host.evictees)
+    ):  # The last kind counts as coming.
         return NOTHING
     staying = [shape.requests.times(pods) for shape, pods in site.host.shapes.items()]
     return node.allocatable._replace(gpu=gpus).minus(total(staying))

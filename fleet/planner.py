@@ -129,6 +129,7 @@ def _verdict(
     taints = steered + heat.taints.get(site.name, ())
     if state == marks.RELEASED and must_close(site) and marks.CLOSED not in taints:
         taints += (marks.CLOSED,)
-    if site.awaits:
+    # The autoscaler takes a starting node for an empty one, which other pods may have filled.
+    if site.awaits and not site.host.evictees:
         taints += (marks.STARTING,)
     return Verdict(NodeMarks(state, taints, swap + heat.annotations.get(site.name, ())), code, reason)

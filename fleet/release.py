@@ -182,7 +182,7 @@ class Releaser:
 
     def _would_stock(self, review: Review, site: Site) -> bool:
         """Whether the stock autoscaler would by now drain a node whose pods fit elsewhere."""
-        if not (site.host.evictees and is_underused(site)):
+        if not (site.host.movable and is_underused(site)):
             return False
         since = self._next.underused[site.name] = self._last.underused.get(site.name, review.scene.now)
         due = max(since, self._grown_at) + _stock_wait(site)

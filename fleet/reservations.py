@@ -10,6 +10,8 @@ YOUNG = 120.0
 """For this long a pending pod is expected to take free room. An older one is stuck on something else."""
 BINDS_WITHIN = 15.0
 """The scheduler tries a pod again within 10 s. One that has had room for longer cannot use it."""
+LONGEST_BINDING = 1200.0
+"""Twice the time that the scheduler gives a volume, after which it marks the pod."""
 
 
 class Reservations:
@@ -31,7 +33,7 @@ class Reservations:
         for pod in pending:
             if node := _destination(review, pod):
                 review.space.reserve(pod, node)
-            elif _is_binding_unseen(review, pod):
+            elif _is_binding_unseen(review, pod) and now < pod.created + LONGEST_BINDING:
                 waiting.append(pod)
             elif now < pod.created + YOUNG and pod.shape not in unbindable:
                 review.wake(pod.created + YOUNG)

@@ -2,7 +2,8 @@
 
 A Deployment makes a new pod at the instant that it deletes an old one, which then takes some seconds to stop.
 The new pod would land on an elastic node meanwhile. So the elastic nodes are closed, and it waits for the old
-pod's room. They open at once for any other pod, and for a rollout that needs more than that room.
+pod's room. They open at once for any other pod, and for a rollout that needs more than that room. Where
+pods differ in priority they are never closed, since a pod that found no node would preempt another.
 """
 
 import math
@@ -15,13 +16,14 @@ from fleet.resources import total
 from fleet.scene import Scene, Site
 
 LONGEST_WAIT = 30.0
-"""No pod waits for one that has been stopping for longer."""
+"""No new pod waits longer for an old one's room."""
+SETTLED = 2.0
+"""By this age, the old pod that a new one was made for is seen to be stopping."""
+SYSTEM_PRIORITY = 2_000_000_000
 STALLED_AFTER = 300.0
 """A rollout that has made no pod for this long may never go on."""
 BACKOFF = 60.0
 """How long the nodes stay open once they have been in another pod's way."""
-DAEMONS_WITHIN = 3.0
-"""A node is left open this long after it is Ready, or its DaemonSets would make no pods for it."""
 MOST_NODES = 25
 """With more to close, the writes would take longer than a step of the rollout."""
 
@@ -40,17 +42,15 @@ class Rollouts:
             return set()
         if scene.now < self._open_until:
             return set()
-        shapes = {
-            each: shape
-            for each, pods in _pods(scene, workloads).items()
-            if (shape := _next(scene, each, pods))
-        }
-        if not shapes:
+        pods = _pods(scene, workloads)
+        shapes = {each: shape for each in pods if (shape := _next(scene, each, pods[each]))}
+        if not shapes or _could_preempt(scene, shapes.values()):
             return set()
-        if any(pod.node for pod in receiving.values()) or _others_wait(scene, shapes):
+        late = any(not p.node and scene.now > p.created + LONGEST_WAIT for each in shapes for p in pods[each])
+        if late or any(pod.node for pod in receiving.values()) or _others_wait(scene, shapes):
             self._open_until = scene.now + BACKOFF * bool(before)
             return set()
-        closed = {site.name for site in scene.elastic if _would_take(site, shapes.values(), scene.now)}
+        closed = {site.name for site in scene.elastic if _would_take(scene, site, shapes.values())}
         if len(closed) > MOST_NODES:
             return set()
         self._waiting = set(shapes)
@@ -76,10 +76,13 @@ def _next(scene: Scene, workload: WorkloadId, pods: list[Pod]) -> Shape | None:
     }
     fixed = {name: host for name, host in fixed.items() if fit.takes(host.node, shape)}
     old = [pod for pod in pods if pod.shape.owner != shape.owner and pod.node in fixed]
-    if any(not pod.node for pod in new):
+    if waiting := [pod for pod in new if not pod.node]:
         old = [pod for pod in old if pod.terminating]
-    stopping = [pod.deadline - pod.shape.grace_period for pod in old if pod.terminating]
-    if scene.now > min([newest.created + STALLED_AFTER, *(since + LONGEST_WAIT for since in stopping)]):
+    stopping = sum(pod.terminating for pod in pods)
+    if (
+        scene.now > newest.created + STALLED_AFTER
+        or sum(scene.now > p.created + SETTLED for p in waiting) > stopping
+    ):
         return None
     wanted = (d.replicas for d in scene.cluster.deployments if (d.namespace, d.name) == workload[1:])
     to_place = next(wanted, 0) - sum(bool(pod.node) for pod in new)
@@ -102,12 +105,21 @@ def _others_wait(scene: Scene, rolling: Collection[WorkloadId]) -> bool:
     return any(fit.takes(each, shape) for shape in shapes if not shape.expendable for each in empty)
 
 
-def _would_take(site: Site, shapes: Collection[Shape], now: float) -> bool:
+def _could_preempt(scene: Scene, rolling: Collection[Shape]) -> bool:
+    """Whether these pods, or more of any that run, outrank a running one. System pods seldom come."""
+    running = {
+        p.shape.priority for h in scene.cluster.hosts.values() for p in h.evictees if not p.shape.placeholder
+    }
+    coming = [*(shape.priority for shape in rolling), *(each for each in running if each < SYSTEM_PRIORITY)]
+    return min(running, default=math.inf) < max(coming)
+
+
+def _would_take(scene: Scene, site: Site, shapes: Collection[Shape]) -> bool:
     host = site.host
-    if (
-        site.leaving
-        or site.starting
-        or not (host.evictees or now >= host.node.ready_changed + DAEMONS_WITHIN)
-    ):
+    if site.leaving or site.starting or not host.usable:
         return False
-    return host.usable and any(host.free.holds(s.requests) and fit.takes(host.node, s) for s in shapes)
+    present = {(shape.namespace, shape.owner) for shape in host.shapes}
+    for each in scene.cluster.daemon_sets:
+        if (each.namespace, each.shape.owner) not in present and fit.takes(host.node, each.shape):
+            return False  # A DaemonSet makes no pod for a closed node.
+    return any(host.free.holds(s.requests) and fit.takes(host.node, s) for s in shapes)

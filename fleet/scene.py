@@ -81,6 +81,13 @@ class Scene:
         return +coming
 
     @cached_property
+    def blank(self) -> Counter[str]:
+        """Those of them that no pod has landed on."""
+        return self.coming - Counter(
+            s.group.id for s in self.elastic if s.group and s.awaits and s.host.evictees
+        )
+
+    @cached_property
     def rollouts(self) -> set[WorkloadId]:
         return {WorkloadId("Deployment", d.namespace, d.name) for d in self.cluster.deployments if d.rolling}
 

@@ -7,13 +7,18 @@ from fleet.groups import Machine
 
 ALLOWANCE = 960.0
 """Seconds from registering in which a node has to come up. A GPU driver alone may take 15 minutes."""
+STATUS_ALLOWANCE = 600.0
+"""A status taint that a node is born with may be meant to stay, so it gets only stock's unneeded time."""
+GIVEN_UP = 3600.0
+"""The autoscaler has removed a node that never came up by then, unless a minimum keeps it."""
 _DRA_LABEL = "cloud.google.com/gke-gpu-dra-driver"
 
 
 def awaited(host: Host, machine: Machine, settings: Settings, now: float) -> str:
     """What a new node still lacks, if anything. Once the allowance is over, only an unused one lacks it."""
     node = host.node
-    if now >= node.created + ALLOWANCE and (marks.STARTING not in node.taints or host.evictees):
+    age = now - node.created
+    if age >= (GIVEN_UP if marks.STARTING in node.taints and not host.evictees else ALLOWANCE):
         return ""
     offered = [name for name, _ in node.extended]
     if machine.allocatable.gpu and not (node.allocatable.gpu or host.used.gpu or _shares_gpus(host, offered)):
@@ -21,7 +26,7 @@ def awaited(host: Host, machine: Machine, settings: Settings, now: float) -> str
     if lacking := [name for name, _ in machine.extended if name not in offered]:
         return f"the device plugin of {lacking[0]}"
     for taint in () if host.evictees else node.taints:
-        status = autoscaler.is_status(taint) and taint not in machine.taints
+        status = settings.is_status(taint) and (taint not in machine.taints or age >= STATUS_ALLOWANCE)
         if settings.is_temporary(taint) and not (
             status or autoscaler.is_condition(taint) or marks.is_ours(taint)
         ):

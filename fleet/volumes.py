@@ -75,9 +75,11 @@ class Storage:
     limits: Mapping[str, AttachLimits] = field(default_factory=dict)
 
     def volume(self, key: str) -> Volume | None:
-        """The volume of a claim, if it is bound and known."""
+        """The volume of a claim, or the one that its class would make. None if that is not known."""
         claim = self.claims.get(key)
         volume = self.volumes.get(claim.volume) if claim else None
+        if claim and not claim.volume and (made := self.classes.get(claim.storage_class)) and made.disk_type:
+            return Volume("", DISK_DRIVER, made.disk_type)
         if volume and not volume.disk_type and volume.storage_class in self.classes:
             return volume._replace(disk_type=self.classes[volume.storage_class].disk_type)
         return volume

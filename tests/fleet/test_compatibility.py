@@ -132,3 +132,14 @@ def test_a_machine_that_a_pending_pod_would_not_work_on_is_bought_only_as_a_last
     assert (choose(offers, *inputs).group, choose(offers[1:], *inputs).group) == tuple(
         o.group for o in offers
     )
+
+
+def test_a_claim_that_has_no_volume_yet_is_judged_by_its_class():
+    unbound = Storage(
+        {"default/d": Claim("default", "d", "", "c")}, {}, {"c": StorageClass("c", "pd-balanced")}
+    )
+    run = story(N2, of("n4-standard-4", 0.1))
+    waiting = pod(shape(1, claims=True, app="db"), unschedulable=True, claims=("default/d",))
+    run.world.cluster_fields |= {"pending": (waiting,), "storage": unbound}
+    run.wait()
+    assert run.plan.advice.unsuited == {run.world.group_id("new"): {waiting.uid}}

@@ -5,6 +5,7 @@ import pytest
 from fleet import marks
 from fleet.bounds import bounds, must_keep
 from fleet.constraints import Toleration
+from fleet.plan import Advice
 from fleet.volumes import Claim, Storage
 from tests.builders import S, World, pod, shape
 from tests.fleet.run import START, Run
@@ -117,3 +118,9 @@ def test_a_dead_node_is_safe_from_the_instant_that_it_recovers_with_its_pods():
     assert run.wait()["n"] == "dead"
     assert run.plan.advice.released
     assert is_kept(run)  # `View.residents` lists a node's pods only while it is Ready.
+
+
+@pytest.mark.parametrize(("annotations", "kept"), [({marks.STATE: marks.HELD}, True), ({}, False)])
+def test_where_the_autoscalers_timers_decide_a_hot_node_is_still_held(annotations, kept):
+    config = World(features={"hold_and_release": False}).pool("s", S).config
+    assert must_keep(config, Advice(), "gce://p/s/n", annotations, (), START) == kept

@@ -52,6 +52,25 @@ def test_a_new_pod_waits_half_a_minute_at_most_for_an_old_one_and_nothing_is_bou
     run.step()
     assert run.is_closed(30)
     assert run.plan.advice.caps == {run.world.group_id("burst"): 1}
+    assert [run.is_closed(seconds) for seconds in (1, 59)] == [False, False]
+
+
+def test_a_scale_out_in_mid_rollout_does_not_wait():
+    run = Rollout()
+    run.step()
+    run.arrive(NEW)
+    assert (run.is_closed(), run.is_closed(2)) == (True, False)
+
+
+def test_no_node_is_closed_where_a_pod_would_then_preempt_another():
+    run = Rollout()
+    run.world.node("base", shape(7, kind="Job", priority=-5))
+    assert not run.is_closed()
+
+
+def test_a_node_that_lacks_a_daemon_sets_pod_stays_open():
+    run = Rollout()
+    run.world.cluster_fields["daemon_sets"] = (Workload("default", "logs", shape("10m", kind="DaemonSet")),)
     assert not run.is_closed()
 
 

@@ -86,7 +86,41 @@ def test_pods_return_to_spot_nodes_that_are_born_with_a_startup_taint(key, flags
     run = Run(world)
     assert run.until_ordered() == {"spot": 1}
     world.node("spot", name="new", created=run.now)
-    assert [run.wait(seconds) for seconds in (1, 900)] == [{"old": "replacing", "new": "starting"}] * 2
+    assert [run.wait(seconds) for seconds in (1, 590)] == [{"old": "replacing", "new": "starting"}] * 2
     assert not run.plan.advice.floors
-    world.node("spot", name="new", created=run.now - 901, taints=())
+    world.node("spot", name="new", created=run.now - 591, taints=())
     assert run.wait() == {"old": "replaced", "new": "successor"}
+
+
+@pytest.mark.parametrize(("taken", "open_"), [(6, {"s"}), ("7500m", {"s", "gpu", "other"})])
+def test_a_starting_gpu_node_that_other_pods_have_landed_on_counts_for_the_room_that_it_has(taken, open_):
+    run = waiting_for_a_driver(shape(1, gpu=1))
+    run.world.node("gpu", shape(taken, app="other"), name="n", allocatable=BARE, created=START)
+    run.world.cluster_fields["pending"] += (pod(shape(3), unschedulable=True, created=START - 5),)
+    assert run.wait() == {"n": "starting"}
+    assert (may_buy(run), marks.STARTING in run.plan.nodes["n"].marks.taints) == (open_, False)
+
+
+@pytest.mark.parametrize(("pods", "open_"), [(2, False), (3, True)])
+def test_a_starting_node_covers_only_as_many_pods_as_it_has_devices_for(pods, open_):
+    world = World().pool("fpga", machine(8, 32, 0.9, extended=(("acme/fpga", 2),)))
+    wanting = shape(1, extended=(("acme/fpga", 1),))
+    world.cluster_fields["pending"] = tuple(pod(wanting, unschedulable=True) for _ in range(pods))
+    world.node("fpga", created=START)
+    run = Run(world)
+    run.wait()
+    assert bool(may_buy(run)) == open_
+
+
+@pytest.mark.parametrize("born_with_it", [True, False])
+def test_a_node_with_a_lasting_status_taint_goes_as_an_empty_one(born_with_it):
+    taints = (Taint("acme.example/maintenance", "", "NoSchedule"),)
+    world = World(autoscaler={"flags": ["--status-taint=acme.example/maintenance"]})
+    world.pool("s", machine(4, 16, 0.14, taints=taints * born_with_it)).node(
+        "s", name="n", created=START, taints=taints
+    )
+    run = Run(world)
+    assert [run.wait(seconds)["n"] for seconds in (1, 600, 60)][::2] == [
+        "starting" if born_with_it else "idle",
+        "empty",
+    ]
