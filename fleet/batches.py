@@ -14,17 +14,17 @@ that waits for its GPU driver. A taint prevents that, and the groups are capped 
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from fleet import fit, marks, startup
+from fleet import fit, marks, schedules, startup
 from fleet.bounds import Allowance
 from fleet.cluster import Pod, Shape
 from fleet.groups import Group, Machine
 from fleet.outlook import Outlook
 from fleet.plan import Advice
 from fleet.resources import Resources, total
-from fleet.scene import Scene, Site
+from fleet.scene import Scene, Site, pool_of
 
 MOST_NODES = 50
 """In a larger batch, one node more or less does not matter."""
@@ -97,6 +97,19 @@ class Capper:
             return replace(advice, caps=scene.sizes)
         caps = mixed(scene, advice, uncovered(scene, advice, pods, scene.blank))
         return replace(advice, caps=caps, in_step=plain)
+
+
+def unwanted(scene: Scene, advice: Advice, swapping: Collection[str]) -> frozenset[str]:
+    """The groups with nodes on order that nothing needs, `swapping` being those that a swap buys from."""
+    shapes = {pod.shape for pod in unplaced(scene)} if scene.coming else set()
+    nodes = Counter(pool_of(site).name for site in scene.elastic if not site.leaving)
+
+    def is_wanted(group: Group) -> bool:
+        least = max(schedules.minimum(scene.pools[group.pool], scene.now), advice.minimums.get(group.pool, 0))
+        machine = group.machine
+        return not machine or nodes[group.pool] < least or any(fit.takes(machine, each) for each in shapes)
+
+    return frozenset(id_ for id_ in scene.coming if id_ not in swapping and not is_wanted(scene.groups[id_]))
 
 
 def _is_short(scene: Scene, advice: Advice, pods: list[Pod]) -> bool:

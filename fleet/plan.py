@@ -103,6 +103,8 @@ class Advice:
     """Once any group has grown, nothing more is bought until the next plan."""
     short: bool = False
     """Some pending pods need more than the nodes on order."""
+    unwanted: frozenset[str] = frozenset()
+    """The groups with nodes on order that no pod, swap or minimum needs."""
     mix: tuple[Kind, ...] = ()
     rates: Rates = field(default_factory=Rates)
     """What CPU, memory and GPUs cost at the margin, for the demand that overflows the fixed pools."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fleet import compatibility, head_start, marks, scale_in, schedules, steering, utilisation
 from fleet.availability import Availability
-from fleet.batches import Capper
+from fleet.batches import Capper, unwanted
 from fleet.blockers import Blockers
 from fleet.caution import Caution
 from fleet.census import Census
@@ -97,6 +97,7 @@ class Planner:
         # A dead node's pods are not vetted, so it is safe again from the instant that it recovers.
         vetted = frozenset([pod.uid for host in going if host.node.ready for pod in host.pods])
         advice = replace(advice, released=released, vetted=vetted, floors=self._replacer.floors)
+        advice = replace(advice, unwanted=unwanted(scene, advice, self._replacer.buying))
         advice = self._capper.cap(scene, advice, space.receiving)
         if closed:
             advice = replace(advice, caps=scene.sizes)

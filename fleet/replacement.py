@@ -92,6 +92,10 @@ class Replacer:
         )
         return [site for site in candidates if site.name not in review.verdicts]
 
+    @property
+    def buying(self) -> set[str]:
+        return {id_ for swap in self._swaps for id_ in swap.buy}
+
     def annotations(self) -> dict[str, tuple[tuple[str, str], ...]]:
         return {
             name: ((marks.REPLACES, msgspec.json.encode(swap).decode()),)
@@ -107,9 +111,10 @@ class Replacer:
             return
         failing = {id_: until for id_, (until, _, _) in self._setbacks.items() if until > now}
         review.wake(min(failing.values(), default=math.inf))
-        busy = {id_ for swap in self._swaps for id_ in swap.buy}
         review.space.effort = EFFORT
-        if found := self._scout.ripe_swap(review, [s for s in needed if s.name not in taken], failing, busy):
+        if found := self._scout.ripe_swap(
+            review, [s for s in needed if s.name not in taken], failing, self.buying
+        ):
             newest = max(site.host.node.created for site in scene.elastic)
             swap = Swap(now, tuple(site.name for site in found.old), found.new, newest)
             self._swaps.append(swap)

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Container, Iterable
 from functools import partial
 
+from fleet.bounds import is_fresh
 from provider.compute import Compute, Failure, GceError, NotFound, Operation, RateLimited, Transient, Vm
 from provider.ledger import FAILED_SHOWN, SETTLE, Ledger, Write
 from provider.state import Job, State
@@ -111,6 +112,9 @@ class Writer:
     def _obstacle(self, ledger: Ledger, write: Write, now: float, called_at: float) -> str:
         pool, members = ledger.pool, self._state.pool_of(ledger)
         if write.kind == "create":
+            advice = self._state.registrations.advice
+            if write.tries and ledger.id in advice.unwanted and is_fresh(advice, now):
+                return "it was held up, and no pod waits for it any more"
             others = sum(len(each.at_most(now) - write.vms.keys()) + each.unlisted for each in members)
             if others + len(write.vms) > pool.max:
                 return f"it would take pool {pool.name} past its max of {pool.max}"

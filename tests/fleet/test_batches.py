@@ -115,3 +115,11 @@ def test_advice_says_when_pods_need_more_than_an_earlier_leader_ordered(pods, cp
     world.groups["s"]["target"] = 1
     world.cluster_fields["pending"] = tuple(pod(shape(cpu), unschedulable=True) for _ in range(pods))
     assert Planner().plan(world.scene(10)).advice.short == short
+
+
+@pytest.mark.parametrize(("cpu", "least", "wanted"), [(3, 0, True), (99, 0, False), (99, 1, True)])
+def test_a_node_on_order_is_wanted_while_a_pod_or_a_minimum_needs_it(cpu, least, wanted):
+    world = World().pool("s", S, min=least)
+    world.groups["s"]["target"] = 1
+    world.cluster_fields["pending"] = (pod(shape(cpu), unschedulable=True),)
+    assert Planner().plan(world.scene(10)).advice.unwanted == (set() if wanted else {world.group_id("s")})
