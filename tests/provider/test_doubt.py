@@ -208,7 +208,7 @@ def test_a_late_deletion_is_dropped_once_the_autoscaler_may_have_put_the_node_ba
 @pytest.mark.parametrize(("unwanted", "bought"), [(frozenset(), 2), (frozenset({A}), 0)])
 def test_an_order_that_an_outage_held_up_is_placed_only_if_something_still_needs_it(rig, unwanted, bought):
     provider = rig.start(elastic("burst", A))
-    rig.cloud.fail("unavailable", seconds=100, times=None)
+    rig.cloud.outage(100)
     provider.increase(A, 2)
     for _ in range(40):
         rig.run(5)
