@@ -125,6 +125,7 @@ class State:
     counted: tuple[float, int] = (-NEVER, 0)
     churn: Churn = field(default_factory=Churn)
     grade_rates: Rates = field(default_factory=Rates)
+    layer_turn: int = 0
 
     sizes: dict[str, int] = field(default_factory=dict)
     orders: tuple[tuple[float, dict[str, int]], ...] = ()

@@ -31,8 +31,8 @@ TEMPLATE_TOLERANCE: Share = 0.02
 
 # Scheduling
 
-EFFORT: Count = 6000
-"""Pods placed in one stage of a pass, which bounds its time. Other nodes have their turn in later passes."""
+EFFORT: Count = 80_000
+"""Tries of a pod on a node in one stage of a pass, which bound its time. Other nodes wait their turn."""
 SCORED_NODES: Count = 100
 """Like the scheduler, a search ends once it has found this many nodes that would do."""
 YOUNG_POD: Seconds = 120
@@ -175,6 +175,8 @@ GRADE_STEP: Factor = 1.08
 """Between two grades of deletion cost. Finer ones would patch pods more often."""
 RATE_DRIFT: Share = 0.02
 """Grades keep their rates until those are this far off, since one pod can tip them back and forth."""
+LAYERED_PODS: Count = 20_000
+"""Of more pods than this, the workloads that are spread over zones get their costs in turns."""
 ROLLOUT_WAIT: Seconds = 30
 """No new pod waits for an old one that has been stopping for longer. It is the default grace period."""
 ROLLOUT_STALLED: Seconds = 300

@@ -5,6 +5,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
+from fleet import tuning
 from fleet.core.resources import total
 from fleet.cost.objective import Move
 from fleet.load.hot_nodes import HotNodes
@@ -48,7 +49,12 @@ class Trials:
         if extra and (tight := self.run(pods[::-1] + extra, infos, new)).stuck:
             return tight
         alike = pods[0].template.requests == pods[-1].template.requests
-        for order in () if alike else (pods, *_in_turn(lots)):
+        # Nor can the order matter where many nodes have room for the largest pod.
+        for order in (
+            ()
+            if alike or self.simulation.choices(pods[-1]) > tuning.SCORED_NODES + len(pods)
+            else (pods, *_in_turn(lots))
+        ):
             other = self.run(order, infos, new)
             if other.fault:
                 return other

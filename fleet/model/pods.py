@@ -56,7 +56,7 @@ class PodTemplate:
     workload: str = field(init=False)
     """Such as `Deployment shop/web`, which all its ReplicaSets share. Empty for a bare pod."""
     identity: int = field(init=False)
-    """Equal for pods that no selector tells apart."""
+    """Equal for pods that no selector tells apart, and that have the same affinity."""
     lands_back: bool = field(init=False)
     zone_spread: bool = field(init=False)
 
@@ -68,7 +68,7 @@ class PodTemplate:
         if kind == "ReplicaSet" and (revision := self.labels.get("pod-template-hash")):
             kind, name = "Deployment", name.removesuffix(f"-{revision}")
         self.workload = kind and f"{kind} {self.namespace}/{name}"
-        self.identity = hash((self.namespace, frozenset(self.labels.items())))
+        self.identity = hash((self.namespace, frozenset(self.labels.items()), self.pod_terms))
         self.lands_back = tolerates(self.tolerations, marks.CLOSED) and not self.placeholder
         keys = [rule.topology_key for rule in self.spreads] + [
             t.topology_key for t in self.pod_terms if t.anti

@@ -43,6 +43,8 @@ def changes(
         if enabled and snapshot.rollouts
         else ()
     )
+    turns = state.counted[1] // tuning.LAYERED_PODS + 1
+    state.layer_turn = (state.layer_turn + 1) % turns
     changes: list[Change] = []
     layered: dict[tuple[str, Owner | None], dict[str, list[tuple[Pod, int]]]] = {}
     for info in snapshot.nodes.values():
@@ -56,6 +58,8 @@ def changes(
                 if pod.cost != _FIRST:
                     changes.append((pod, _FIRST))
             elif enabled and template.zone_spread:
+                if turns > 1 and zlib.crc32(template.workload.encode()) % turns != state.layer_turn:
+                    continue
                 zones = layered.setdefault((template.namespace, template.owner), {})
                 zones.setdefault(info.node.labels.get(ZONE_LABEL, ""), []).append((pod, grade))
             elif pod.cost != cost:

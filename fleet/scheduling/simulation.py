@@ -30,6 +30,8 @@ from fleet.scheduling.topology import Labels, Tests, Topology
 
 _TAINT_WEIGHT = 10.0
 """More than any difference in emptiness."""
+_SEARCH = 30
+"""What beginning a search takes, in tries of one node."""
 
 
 @dataclass(eq=False, slots=True)
@@ -66,12 +68,18 @@ class Simulation:
         self._undo: list[Callable[[], object]] = []
         self._serial = count()
         self.effort = 0
-        """How many pods have been looked for a node for."""
+        """How many times a pod has been tried on a node."""
 
     def feasible(self, pod: Pod) -> list[str]:
         """Every node that the scheduler could bind a pod to."""
         passes = self._filter(pod, {}, self._tests(pod, {}))
-        return [node.info.name for node in map(self._at, self._rows(pod).tolist()) if passes(node)]
+        return [
+            node.info.name for node in map(self._at, self._mask(pod).nonzero()[0].tolist()) if passes(node)
+        ]
+
+    def choices(self, pod: Pod) -> int:
+        """How many open nodes allow a pod and have room for it."""
+        return int(np.count_nonzero(self._mask(pod)))
 
     def accepting(self, pod: Pod, nodes: Iterable[SimulatedNode]) -> Iterator[SimulatedNode]:
         """Those of some new nodes that the pod could be bound to, and would work on."""
@@ -82,14 +90,14 @@ class Simulation:
 
     def pick(self, pod: Pod, new: Sequence[SimulatedNode] = (), drained_count: bool = True) -> Landing | None:
         """Where the scheduler would put a pod, of the open nodes and some new ones."""
-        self.effort += 1
+        self.effort += _SEARCH
         template, origin = pod.template, self._origin(pod)
         tests = self._tests(pod, origin, drained_count)
         passes, fault = self._filter(pod, origin, tests), self._fault(pod, origin)
         liked = [(term,) for term in template.preferred_node_terms if filters.selects((term,), origin)]
         heeds = not (template.tolerations and tolerates(template.tolerations, marks.ELASTIC))
         best, faults = None, dict[int, str]()
-        for seen, node in enumerate(filter(passes, self._ranked(pod, new, heeds))):
+        for seen, node in enumerate(filter(passes, map(self._tried, self._ranked(pod, new, heeds)))):
             labels, tier = node.info.node.labels, node.soft_taints * heeds
             if best and (seen == tuning.SCORED_NODES or (not best[0][0] and tier > best[0][1])):
                 break
@@ -182,7 +190,7 @@ class Simulation:
 
     def close(self, info: NodeInfo) -> None:
         """Place nothing more on a node."""
-        row = self._index[info.name]
+        row = self.table.rows[info.name]
         self._undo.append(partial(self._open.__setitem__, row, self._open[row]))
         self._open[row] = False
 
@@ -196,7 +204,7 @@ class Simulation:
     # Looking
 
     def node(self, name: str) -> SimulatedNode:
-        return self._at(self._index[name])
+        return self._at(self.table.rows[name])
 
     def room_beside(self, infos: Iterable[NodeInfo]) -> Resources:
         """The free room of all the other usable nodes together, before any change."""
@@ -213,6 +221,10 @@ class Simulation:
             if topology
             else []
         )
+
+    def _tried(self, node: SimulatedNode) -> SimulatedNode:
+        self.effort += 1
+        return node
 
     def _rewind(self, mark: int) -> None:
         while len(self._undo) > mark:
@@ -258,12 +270,12 @@ class Simulation:
             return None
         return lambda node: compatibility.fault(pod.template, disks, origin, node.info)
 
-    def _rows(self, pod: Pod) -> NDArray[np.intp]:
+    def _mask(self, pod: Pod) -> Mask:
         mask = self._open & self.table.allowed(pod.template)
         for free, amount in zip(self._free, pod.template.requests, strict=True):
             if amount:
                 mask &= free >= amount
-        return mask.nonzero()[0]
+        return mask
 
     def _ranked(self, pod: Pod, new: Sequence[SimulatedNode], heeds: bool) -> Iterator[SimulatedNode]:
         """The nodes that pass `filters.fits`, in the scheduler's order but for the pod's preferences."""
@@ -275,11 +287,14 @@ class Simulation:
             return _TAINT_WEIGHT * node.soft_taints * heeds - emptiness
 
         def existing() -> Iterator[SimulatedNode]:
-            if (rows := self._rows(pod)).size:
-                (cores, size, soft), free = self._scales, self._free
-                ranks = (soft * heeds - ((free[0] - cpu) / cores + (free[1] - memory) / size))[rows]
-                yield self._at(int(rows[ranks.argmin()]))
-                yield from map(self._at, rows[ranks.argsort(kind="stable")[1:]].tolist())
+            (cores, size, soft), free = self._scales, self._free
+            ranks = np.where(
+                self._mask(pod), soft * heeds - (free[0] - cpu) / cores - (free[1] - memory) / size, np.inf
+            )
+            # The best will usually do, so they are found one at a time and not sorted.
+            while ranks.size and ranks[row := int(ranks.argmin())] < np.inf:
+                yield self._at(row)
+                ranks[row] = np.inf
 
         roomy = [node for node in new if filters.fits(node.info, pod.template, node.free)]
         return iter(merge(sorted(roomy, key=rank), existing(), key=rank)) if roomy else existing()
@@ -302,11 +317,7 @@ class Simulation:
 
     @cached_property
     def table(self) -> NodeTable:
-        return NodeTable([self.snapshot.nodes[name] for name in self._index])
-
-    @cached_property
-    def _index(self) -> dict[str, int]:
-        return {name: row for row, name in enumerate(sorted(self.snapshot.nodes))}
+        return NodeTable([self.snapshot.nodes[name] for name in sorted(self.snapshot.nodes)])
 
     @cached_property
     def _open(self) -> Mask:

@@ -16,7 +16,7 @@ Codes = NDArray[np.intp]
 
 class NodeTable:
     def __init__(self, infos: Sequence[NodeInfo]) -> None:
-        self.infos = infos
+        self.infos, self.rows = infos, {info.name: row for row, info in enumerate(infos)}
         self._kinds: dict[frozenset[str], tuple[Codes, list[NodeInfo]]] = {}
         self._domains: dict[str, tuple[Codes, dict[str | None, int]]] = {}
         self._allowed: dict[Hashable, Mask] = {}

@@ -25,7 +25,7 @@ from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod, PodTemplate
 from fleet.model.snapshot import Snapshot
 from fleet.scheduling import filters
-from fleet.scheduling.table import Codes, NodeTable
+from fleet.scheduling.table import Mask, NodeTable
 
 Labels = Mapping[str, str]
 Test = Callable[[Labels], bool]
@@ -56,42 +56,39 @@ class _Tally(NamedTuple):
 
 class Topology:
     def __init__(self, snapshot: Snapshot, table: NodeTable) -> None:
-        self._namespaces, self._table = snapshot.cluster.namespaces, table
+        self._namespaces, self._nodes, self._table = snapshot.cluster.namespaces, snapshot.nodes, table
         self.added: list[NodeInfo] = []
         """Nodes that are being bought."""
         self.drained: list[NodeInfo] = []
-        self._placed = defaultdict[int, list[tuple[Pod, NodeInfo, int]]](list)
-        """By identity, each pod's arrival at (+1) or departure from (-1) a node."""
-        self._samples = {pod.template.identity: pod.template for pod in snapshot.cluster.pending}
-        self._repelling = defaultdict[PodTerm, Counts](Counter)
-        self._tallies: dict[Hashable, Counts] = {}
+        self._running = defaultdict[int, list[Pod]](list)
+        """By identity, as are the next two."""
+        self._moved = defaultdict[int, list[tuple[Pod, NodeInfo, int]]](list)
         self._watchers = defaultdict[int, list[_Tally]](list)
-        self._sizes: dict[Hashable, Codes] = {}
+        self._tallies: dict[Hashable, Counts] = {}
+        self._scopes: dict[_Scope, Mask] = {}
         for info in table.infos:
             for pod in info.pods:
-                self._samples[pod.template.identity] = pod.template
-                self.add(pod, info, 1)
+                self._running[pod.template.identity].append(pod)
+        pods = (*snapshot.cluster.pending, *(each[0] for each in self._running.values()))
+        self._samples = list({pod.template.identity: pod.template for pod in pods}.values())
         self._by_label = defaultdict[Hashable, list[PodTemplate]](list)
-        for template in self._samples.values():
-            for label in template.labels.items():
+        """By label, by label key, and by required anti-affinity term."""
+        for template in self._samples:
+            repels = (term for term in dict.fromkeys(template.pod_terms) if term.anti and term.required)
+            for label in (*template.labels, *template.labels.items(), *repels):
                 self._by_label[label].append(template)
-                self._by_label[label[0]].append(template)
-        terms = {*self._repelling, *(t for pod in snapshot.cluster.pending for t in pod.template.pod_terms)}
-        self._repellers = Selectors((term.selector, term) for term in terms if term.anti and term.required)
+        self._repellers = Selectors((t.selector, t) for t in self._by_label if isinstance(t, PodTerm))
 
     def add(self, pod: Pod, info: NodeInfo, step: int) -> None:
-        template = pod.template
-        self._placed[template.identity].append((pod, info, step))
-        for term in template.pod_terms:
-            if term.anti and term.required:
-                self._repelling[term][info.node.labels.get(term.topology_key)] += step
-        for tally in self._watchers.get(template.identity, ()):
+        """A pod arrives at (+1) or leaves (-1) a node."""
+        self._moved[pod.template.identity].append((pod, info, step))
+        for tally in self._watchers.get(pod.template.identity, ()):
             tally.add(pod, info, step)
 
     def tests(self, template: PodTemplate, origin: Labels, drained_count: bool = True) -> Tests:
         """The scheduler goes on counting a node as a domain while it is drained, if `drained_count`."""
         repellers = (t for t in self._repellers.matching(template.labels) if self._selects(t, template))
-        required = [_at_most(self._repelling[term], term.topology_key, 0) for term in repellers]
+        required = [_at_most(self._count_repellers(term), term.topology_key, 0) for term in repellers]
         required += self._affinity(template)
         preferred = []
         for term in template.pod_terms:
@@ -127,8 +124,9 @@ class Topology:
     def _spread(self, template: PodTemplate, rule: Spread, origin: Labels, drained_count: bool) -> Test:
         key, counts = rule.topology_key, self._count_spread(template, rule)
         gone = self.drained if rule.honours_taints or not drained_count else ()
-        domains = self._domains(template, rule, gone)
-        least = min(counts.values(), default=0) if len(counts) >= domains >= rule.min_domains else 0
+        least = min(counts.values(), default=0)
+        if least and not len(counts) >= self._domains(template, rule, gone) >= rule.min_domains:
+            least = 0
         most = least + rule.max_skew - matches(rule.selector, template.labels)
         if not rule.required:
             most = max(most, counts[origin.get(key)])
@@ -138,12 +136,7 @@ class Topology:
         """How many domains have a node that the rule looks at."""
         key, scope = rule.topology_key, _Scope.of(template, rule)
         rows, codes = self._table.domains(key)
-        if (scope, key) not in self._sizes:
-            eligible = self._table.where(scope.terms, scope.admits)
-            for each in scope.keys:
-                eligible &= self._table.domains(each)[0] > 0
-            self._sizes[scope, key] = np.bincount(rows[eligible], minlength=len(codes))
-        sizes = self._sizes[scope, key]
+        sizes = np.bincount(rows[self._eligible(scope)], minlength=len(codes))
         change = Counter([info.node.labels[key] for info in self.added if scope.covers(info)])
         change.subtract([info.node.labels[key] for info in gone if scope.covers(info)])
         before = [
@@ -151,14 +144,27 @@ class Topology:
         ]
         return int(np.count_nonzero(sizes)) + sum([(size + step > 0) - (size > 0) for size, step in before])
 
+    def _eligible(self, scope: "_Scope") -> Mask:
+        if scope not in self._scopes:
+            labelled = [self._table.domains(key)[0] > 0 for key in scope.keys]
+            self._scopes[scope] = np.logical_and.reduce(
+                [self._table.where(scope.terms, scope.admits), *labelled]
+            )
+        return self._scopes[scope]
+
     def _count_spread(self, template: PodTemplate, rule: Spread) -> Counts:
         scope, namespace = _Scope.of(template, rule), template.namespace
         if (query := (rule.selector, namespace, rule.topology_key, scope)) not in self._tallies:
             # An empty selector counts nothing here, unlike anywhere else.
             chosen = (each for each in self._matching(rule.selector) if each.namespace == namespace)
-            tally = _Tally(
-                rule.topology_key, lambda pod, info: not pod.terminating and scope.covers(info), Counter()
-            )
+            eligible, rows = self._eligible(scope), self._table.rows
+
+            def counted(pod: Pod, info: NodeInfo) -> bool:
+                return not pod.terminating and bool(
+                    eligible[rows[info.name]] if info.name in rows else scope.covers(info)
+                )
+
+            tally = _Tally(rule.topology_key, counted, Counter())
             self._tallies[query] = self._begin(tally, chosen if rule.selector else ())
         return self._tallies[query]
 
@@ -166,13 +172,22 @@ class Topology:
         if (terms, key) not in self._tallies:
             near = self._matching(terms[0].selector)
             chosen = (each for each in near if all(self._selects(term, each) for term in terms))
-            self._tallies[terms, key] = self._begin(_Tally(key, lambda *_: True, Counter()), chosen)
+            self._tallies[terms, key] = self._begin(_Tally(key, _always, Counter()), chosen)
         return self._tallies[terms, key]
+
+    def _count_repellers(self, term: PodTerm) -> Counts:
+        if term not in self._tallies:
+            self._tallies[term] = self._begin(
+                _Tally(term.topology_key, _always, Counter()), self._by_label[term]
+            )
+        return self._tallies[term]
 
     def _begin(self, tally: _Tally, chosen: Iterable[PodTemplate]) -> Counts:
         for template in chosen:
             self._watchers[template.identity].append(tally)
-            for change in self._placed.get(template.identity, ()):
+            for pod in self._running.get(template.identity, ()):
+                tally.add(pod, self._nodes[pod.node], 1)
+            for change in self._moved.get(template.identity, ()):
                 tally.add(*change)
         return tally.counts
 
@@ -181,7 +196,7 @@ class Topology:
         options = (
             [t for label in labels for t in self._by_label.get(label, ())] for labels in anchors(selector)
         )
-        near = min(options, key=len, default=self._samples.values())
+        near = min(options, key=len, default=self._samples)
         return (each for each in near if matches(selector, each.labels))
 
     def _selects(self, term: PodTerm, template: PodTemplate) -> bool:
@@ -214,6 +229,10 @@ class _Scope(NamedTuple):
 
     def covers(self, info: NodeInfo) -> bool:
         return all(map(info.node.labels.__contains__, self.keys)) and self.admits(info)
+
+
+def _always(pod: Pod, info: NodeInfo) -> bool:
+    return True
 
 
 def _at_most(counts: Counts, key: str, most: int) -> Test:
