@@ -7,7 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.core import marks
-from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, Toleration, selector
+from fleet.core.constraints import (
+    HOST_LABEL,
+    ZONE_LABEL,
+    HostPort,
+    PodTerm,
+    Spread,
+    Taint,
+    Toleration,
+    selector,
+)
 from fleet.core.resources import NOTHING, Resources
 from fleet.model.cluster import Budget
 from fleet.model.nodes import Usage
@@ -33,9 +42,11 @@ SHAPES = [
     template(1, priority=-100),
     template(1, labels={marks.PLACEHOLDER: "spare"}, priority=marks.PLACEHOLDER_PRIORITY),
     template(1, labels={}, node_terms=((),), tolerations=(Toleration(operator="Exists"),)),
-    template(1, claims=True, host_ports=(("TCP", 80),), extended=(("acme/fpga", 1),)),
-    template(1, pod_terms=(PodTerm((), None, "no-such-label", anti=True, required=True),)),
-    template(1, pod_terms=(PodTerm(WEB, None, ZONE_LABEL, anti=False, required=True),)),
+    template(1, inline_disks=True, host_ports=(HostPort("TCP", 80),), extended=(("acme/fpga", 1),)),
+    template(
+        1, pod_terms=(PodTerm((), (), "no-such-label", anti=True, required=True, namespace_selector=()),)
+    ),
+    template(1, pod_terms=(PodTerm(WEB, (), ZONE_LABEL, anti=False, required=True, namespace_selector=()),)),
     template(
         1, spreads=(Spread((), HOST_LABEL, 1, required=True), Spread(WEB, ZONE_LABEL, 1, required=False))
     ),
@@ -94,7 +105,7 @@ def test_odd_pods_and_nodes_never_stop_a_pass_or_free_a_node_that_must_stay(worl
         codes = run.wait(seconds)
         assert codes.keys() == world.nodes.keys()
         moving = [world.nodes[name] for name, code in codes.items() if code in ("consolidated", "replaced")]
-        assert not any(template in KEEPERS for info in moving for template in info.templates)
+        assert not any(each.template in KEEPERS for info in moving for each in info.pods)
         assert Counter(info.node.labels["pool"] for info in moving if info.demand.pods)["gpu"] <= 1
         assert all(-(2**31) < (cost or -1) < 0 for _, cost in run.plan.costs)
         groups, policy = world.group_list(), run.plan.policy
@@ -111,7 +122,7 @@ def test_nothing_changes_before_a_plan_asks_to_be_woken(world):
     def outcome():
         plan = run.plan
         states = {name: decision.marks for name, decision in plan.nodes.items()}
-        return states, plan.policy.floors, plan.policy.minimums, [each.count for each in plan.reserves]
+        return states, plan.policy.orders, plan.policy.minimums, [each.count for each in plan.reserves]
 
     run = Run(world)
     for _ in range(12):

@@ -12,9 +12,9 @@ HOUR = 3600
 
 def rooms(demand, hours, share=0.5):
     """The room kept at each half minute."""
-    growth, kept = Growth(demand(0), 0), {}
+    growth, kept = Growth.starting("pods", demand(0), 0), {}
     for now in range(0, int(hours * HOUR), 30):
-        growth.observe(demand(now), now)
+        growth = growth.observe(demand(now), now)
         kept[now] = growth.room(share)
     return kept
 
@@ -43,9 +43,9 @@ def test_one_early_jump_is_not_taken_for_the_rule_and_is_forgotten():
 @settings(max_examples=30)
 @given(st.lists(st.tuples(st.floats(-600, 3000), st.integers(0, 10**6)), max_size=30))
 def test_any_demand_and_any_clock_leave_the_room_between_nothing_and_the_demand(steps):
-    growth, now = Growth(0, 1e9), 1e9
+    growth, now = Growth.starting("pods", 0, 1e9), 1e9
     for step, demand in steps:
         now += step
-        growth.observe(demand, now)
+        growth = growth.observe(demand, now)
         assert 0 <= growth.room(0.2) <= growth.room(1) <= demand
         assert growth.wake_at > now

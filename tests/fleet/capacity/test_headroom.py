@@ -4,13 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.capacity.headroom import Reserver
+from fleet.capacity.headroom import reserves
 from fleet.capacity.standby import standbys
 from fleet.core import marks
-from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Taint, Toleration, selector
+from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, HostPort, PodTerm, Taint, Toleration, selector
 from fleet.model.cluster import Workload
+from fleet.model.nodes import Node, NodeInfo
 from fleet.scheduling import filters
+from fleet.scheduling.allocatable import next_nodes
+from fleet.state import State
 from testkit.builders import L, S, World, machine, pod, requests, template
+from testkit.run import Planner
 
 ONE_CORE = {"cpu": 1, "memory": "1Gi"}
 
@@ -20,8 +24,15 @@ def cluster(**entry):
 
 
 def reserve(world, now=0):
-    (only,) = Reserver().reserves(world.snapshot(now))
+    (only,) = Planner().plan(world.snapshot(now)).reserves
     return only
+
+
+def count_and_wake(world, state, now):
+    """Headroom alone, so that nothing else asks to be woken."""
+    snapshot, state = world.snapshot(now), state.successor(now)
+    (only,), _ = reserves(snapshot, state, next_nodes(snapshot, state))
+    return only.count, state.wake_at
 
 
 def following(model, replicas=10, **entry):
@@ -53,8 +64,9 @@ def test_a_deployment_lends_its_place_but_not_its_identity():
     model = template(2, node_terms=(selector({"disk": "ssd"}),), tolerations=(Toleration("team", "Exists"),))
     spare = reserve(following(model, pods=1)).template
     assert spare.requests == model.requests
-    assert filters.suits(spare, {"disk": "ssd"}, [taint])
-    assert not filters.suits(spare, {}, [])
+    ssd = Node("ssd", S.allocatable, S.capacity, labels={"disk": "ssd"}, taints=(taint,))
+    assert filters.allows(NodeInfo(ssd), spare)
+    assert not filters.allows(NodeInfo(Node("plain", S.allocatable, S.capacity)), spare)
     assert spare.labels == {marks.PLACEHOLDER: "web"}
     assert spare.namespace != model.namespace
 
@@ -64,7 +76,7 @@ def apart(key):
 
 
 @pytest.mark.parametrize(
-    "model", [template(1, pod_terms=apart(HOST_LABEL)), template(1, host_ports=(("TCP", 80),))]
+    "model", [template(1, pod_terms=apart(HOST_LABEL)), template(1, host_ports=(HostPort("TCP", 80),))]
 )
 def test_room_for_one_pod_a_node_is_kept_away_from_the_replicas_and_from_itself(model):
     repelled = [term.selector for term in reserve(following(model, pods=2)).template.pod_terms]
@@ -102,22 +114,23 @@ def test_fixed_nodes_count_whole_and_elastic_ones_as_far_as_they_are_used(pods, 
     st.lists(st.integers(1, 3), max_size=5),
 )
 def test_nodes_bought_for_headroom_ask_for_no_more_of_it(pods, cores):
-    world, reserver = cluster(pods=pods, **ONE_CORE), Reserver()
+    world, planner = cluster(pods=pods, **ONE_CORE), Planner()
     for each in cores:
         world.node("s", template(each))
-    (kept,) = reserver.reserves(world.snapshot(0))
+    (kept,) = planner.plan(world.snapshot(0)).reserves
     for _ in range(kept.count + 1):
         world.node("s", kept.template)
-    assert [each.count for each in reserver.reserves(world.snapshot(60))] == [kept.count]
+    assert [each.count for each in planner.plan(world.snapshot(60)).reserves] == [kept.count]
 
 
 def test_a_schedule_switches_room_on_early_and_off_again():
     world = cluster(pods=2, min=1, schedules=[{"cron": "0 8 * * *", "duration": "2h"}], **ONE_CORE)
-    reserver, eight = Reserver(), datetime.fromisoformat("2026-05-04T08:00Z").timestamp()
+    state, eight = State(), datetime.fromisoformat("2026-05-04T08:00Z").timestamp()
     now, seen = eight - 3600, []
     for _ in range(3):
-        seen.append((now - eight, reserver.reserves(world.snapshot(now))[0].count))
-        now = reserver.wake_at
+        count, wake_at = count_and_wake(world, state, now)
+        seen.append((now - eight, count))
+        now = wake_at
     assert seen == [(-3600, 0), (-300, 2), (7200, 0)]
 
 
@@ -136,16 +149,16 @@ def test_room_that_no_pod_could_take_is_kept_again_elsewhere(state):
 )
 def test_an_entry_that_can_keep_no_room_says_so_and_spares_the_others(entry, code):
     world = World(headroom=[{"name": "odd", "pods": 1} | entry, {"name": "web", "pods": 1} | ONE_CORE])
-    reserver = Reserver()
-    assert reserver.reserves(world.pool("s", S).snapshot(0))[-1].name == "web"
-    assert [notice[:2] for notice in reserver.notices] == [(code, "odd")]
+    plan = Planner().plan(world.pool("s", S).snapshot(0))
+    assert plan.reserves[-1].name == "web"
+    assert [notice[:2] for notice in plan.notices] == [(code, "odd")]
 
 
 def test_room_for_gpus_may_be_on_tainted_gpu_nodes():
     gpus = machine(8, 32, 1.0, gpu=1, taints=(Taint("nvidia.com/gpu", "present", "NoSchedule"),))
-    reserver = Reserver()
-    (kept,) = reserver.reserves(cluster(gpu=1, pods=1).pool("gpu", gpus).snapshot(0))
-    assert (kept.template.requests.gpu, reserver.notices) == (1, ())
+    plan = Planner().plan(cluster(gpu=1, pods=1).pool("gpu", gpus).snapshot(0))
+    (kept,) = plan.reserves
+    assert (kept.template.requests.gpu, plan.notices) == (1, ())
 
 
 def test_headroom_costs_nothing_on_fixed_nodes_a_share_beside_pods_and_all_of_its_own_node():
@@ -194,19 +207,20 @@ def test_nodes_in_no_pool_count_towards_the_limit_that_shuts_a_pod_out():
 
 @pytest.mark.parametrize(("arriving", "kept"), [(template(1), True), (template(500), False)])
 def test_growth_counts_pending_pods_that_some_pool_can_run(arriving, kept):
-    world, reserver = cluster(pods="80% of growth", **ONE_CORE), Reserver()
+    world, planner = cluster(pods="80% of growth", **ONE_CORE), Planner()
     for minute in range(60):
         world.cluster_fields["pending"] = (pod(arriving),) * (3 * minute)
-        (latest,) = reserver.reserves(world.snapshot(60 * minute))
+        (latest,) = planner.plan(world.snapshot(60 * minute)).reserves
     assert bool(latest.count) is kept
 
 
 def test_headroom_that_gave_way_does_not_race_the_pod_for_the_freed_limit():
-    world, reserver = cluster(cpu=3, pods=1).pool("l", L), Reserver()
+    world, planner = cluster(cpu=3, pods=1).pool("l", L), Planner()
     world.settings["limits"] = {"nodes": 1}
     world.node("s", reserve(world).template)
     world.cluster_fields["pending"] = (pod(template(6), unschedulable=True),)
-    assert reserver.reserves(world.snapshot(1000))[0].count == 0
+    assert planner.plan(world.snapshot(1000)).reserves[0].count == 0
     world.nodes.clear()
-    assert reserver.reserves(world.snapshot(1030))[0].count == 0
-    assert reserver.reserves(world.snapshot(reserver.wake_at))[0].count == 1
+    count, wake_at = count_and_wake(world, planner.state, 1030)
+    assert count == 0
+    assert planner.plan(world.snapshot(wake_at)).reserves[0].count == 1

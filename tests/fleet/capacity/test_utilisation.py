@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.capacity import utilisation
+from fleet.capacity.utilisation import Utilisation
 from fleet.core.constraints import selector
 from fleet.core.resources import NOTHING, total
+from fleet.scheduling.allocatable import next_nodes
+from fleet.state import State
 from testkit.builders import S, World, machine, pod, template
 
 NOW = 10_000.0
@@ -17,16 +19,20 @@ def busy(rule, nodes=2, cpu="3500m", extra=(), **settings):
     return world
 
 
+def rules(world):
+    snapshot, state = world.snapshot(NOW), State(NOW)
+    return Utilisation(snapshot, state, next_nodes(snapshot, state))
+
+
 def wanted(world):
-    return utilisation.minimums(world.snapshot(NOW)).get("s", 0)
+    return rules(world).minimums.get("s", 0)
 
 
 def may_release_an_empty_node(world):
-    snapshot = world.snapshot(NOW)
     infos = sorted(world.nodes.values(), key=lambda info: info.demand)[1:]
     requests = total(info.demand.plus(info.overhead) for info in infos)
     allocatable = total(info.node.allocatable for info in infos)
-    return not utilisation.would_trigger(snapshot, snapshot.pools["s"], requests, allocatable)
+    return not rules(world).would_trigger("s", requests, allocatable)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +86,8 @@ def test_pending_pods_come_first_unless_the_pool_cannot_help_them(waiting, age, 
 
 
 def test_the_last_node_may_go():
-    snapshot = busy({"above": "80%", "step": 5}, nodes=1, cpu="100m").snapshot(NOW)
-    assert not utilisation.would_trigger(snapshot, snapshot.pools["s"], NOTHING, NOTHING)
+    world = busy({"above": "80%", "step": 5}, nodes=1, cpu="100m")
+    assert not rules(world).would_trigger("s", NOTHING, NOTHING)
 
 
 def test_a_step_is_handed_back_once_demand_falls():

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.config.pools import Pool
-from fleet.cost.churn import EVERY
+from fleet.cost.objective import Valuation
 from fleet.state import Churn
+from fleet.tuning import SAMPLE_EVERY
 from testkit.builders import L, S, World, machine, template
 from testkit.run import Run
 
@@ -21,7 +22,7 @@ def swing(run, pool, of, least, most, times):
     """Resize a workload back and forth on one node."""
     for step in range(times):
         run.world.node(pool, *[of] * (most if step % 2 else least), name="swinging")
-        run.wait(EVERY)
+        run.wait(SAMPLE_EVERY)
 
 
 def seconds_until_released(run, name):
@@ -71,7 +72,7 @@ def test_the_idle_time_returns_once_demand_settles():
     run = restless()
     del run.world.nodes["spare"]
     for _ in range(36):
-        run.wait(EVERY)
+        run.wait(SAMPLE_EVERY)
     run.world.node("l", name="spare")
     assert seconds_until_released(run, "spare") == pytest.approx(60)
 
@@ -79,7 +80,7 @@ def test_the_idle_time_returns_once_demand_settles():
 @given(st.floats(0, 1e9) | st.just(math.inf))
 def test_haste_never_lengthens_a_wait_or_touches_the_cooldown_and_disruption_budget(life):
     pool = Pool.model_validate({"name": "a", "kind": "elastic", "max": 1, "migs": ["us-central1-a/a"]})
-    usual, pace = pool.pace, pool.pace_at(Churn(1.0, life, frozenset("a")).leisure("a"))
+    usual, pace = pool.pace, Valuation(churn=Churn(2.0, life, 1.0, {"a": 0.0})).pace(pool)
     assert 0 <= pace.idle_time <= usual.idle_time
     assert usual.thrift <= pace.thrift <= 100 * usual.thrift
     assert (pace.cooldown, pace.disruption_budget) == (usual.cooldown, usual.disruption_budget)

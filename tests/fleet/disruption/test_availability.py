@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.core import marks
+from fleet.core.constraints import GPU_LABEL
 from fleet.model.cluster import Workload
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Owner
-from testkit.builders import L, S, World, pod, template
+from testkit.builders import L, S, World, machine, pod, template
 from testkit.run import START, Run
 
 WEB = template(3)
@@ -139,3 +140,21 @@ def test_whatever_is_released_before_stock_would_act_leaves_three_quarters_ready
             p.node in going for h in run.world.nodes.values() for p in h.pods if p.template is app and p.ready
         ]
         assert sum(ready) <= max(0, min(len(ready) - 1, max(1, len(ready) // 4)))
+
+
+def test_a_labelled_gpu_node_is_judged_by_its_gpus_alone_as_stock_judges_it():
+    world = (
+        World()
+        .pool("base", L, kind="fixed")
+        .pool("gpu", machine(8, 32, 2.5, gpu=1, labels={GPU_LABEL: "t4"}))
+    )
+    world.node("base")
+    world.node("gpu", template(5), name="n")
+    assert after(Run(world), 600)["n"] == "consolidated"
+
+
+def test_a_pod_that_the_autoscalers_cutoff_protects_is_not_treated_as_expendable():
+    run = cluster([template(3, priority=-100)])
+    assert after(run, 100)["0"] == "empty"
+    run.world.settings = {"autoscaler": {"flags": ["--expendable-pods-priority-cutoff=-1000"]}}
+    assert run.wait()["0"] == "availability"

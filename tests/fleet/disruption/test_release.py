@@ -2,12 +2,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet import tuning
 from fleet.core import marks
-from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Taint, Toleration, selector
+from fleet.core.constraints import (
+    HOST_LABEL,
+    ZONE_LABEL,
+    HostPort,
+    PodTerm,
+    Spread,
+    Taint,
+    Toleration,
+    selector,
+)
 from fleet.core.resources import Resources
 from fleet.model.cluster import Budget, Workload
 from fleet.model.nodes import NodeInfo
-from fleet.scheduling import simulation
 from testkit.builders import TINY, L, M, S, World, machine, pod, template
 from testkit.run import START, Planner, Run
 
@@ -122,8 +131,8 @@ def test_a_blocked_node_leaves_the_budget_to_others():
 
 
 def test_a_volume_keeps_a_pod_in_its_zone():
-    assert released(decisions(home_and_away(template(1, claims=True)))) == {"away"}
-    assert not released(decisions(home_and_away(template(1, claims=True), zone="us-central1-b")))
+    assert released(decisions(home_and_away(template(1, inline_disks=True)))) == {"away"}
+    assert not released(decisions(home_and_away(template(1, inline_disks=True), zone="us-central1-b")))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +141,7 @@ def test_a_volume_keeps_a_pod_in_its_zone():
         {"pod_terms": (PodTerm(WEB, ("default",), HOST_LABEL, anti=True, required=True),)},
         {"pod_terms": (PodTerm(WEB, ("default",), ZONE_LABEL, anti=True, required=False),)},
         {"spreads": (Spread(WEB, ZONE_LABEL, 1, required=False),)},
-        {"host_ports": (("TCP", 80),)},
+        {"host_ports": (HostPort("TCP", 80),)},
     ],
 )
 def test_no_pod_is_moved_beside_a_sibling_that_it_avoids(rule):
@@ -162,7 +171,9 @@ def test_patience_keeps_a_node_no_longer_than_stock_would_unless_thrift_is_state
 def test_another_pods_anti_affinity_and_a_hard_taint_count_too():
     world = home_and_away(template(1))
     world.node(
-        "base", template(1, app="db", pod_terms=(PodTerm(WEB, None, HOST_LABEL, True, True),)), name="home"
+        "base",
+        template(1, app="db", pod_terms=(PodTerm(WEB, (), HOST_LABEL, True, True, namespace_selector=()),)),
+        name="home",
     )
     world.node("base", taints=(Taint("dedicated", "db", "NoSchedule"),))
     world.node("base", cordoned=True)
@@ -254,7 +265,7 @@ def test_a_pod_that_tolerates_our_taint_is_not_expected_to_heed_it():
 
 
 def test_nodes_waiting_for_a_disruption_budget_do_not_use_up_every_pass(monkeypatch):
-    monkeypatch.setattr(simulation, "EFFORT", 300)
+    monkeypatch.setattr(tuning, "EFFORT", 3)
     world = home_and_away(template(2))
     for _ in range(20):
         world.node("burst", template(1, app="guarded"))
@@ -267,7 +278,8 @@ def test_the_correction_comes_before_the_node_is_ready():
     world = World().pool("s", S)
     real = S.allocatable.minus(Resources(memory=2 * 2**30))
     world.node("s", allocatable=real, ready=False)
-    assert Planner().plan(world.snapshot(0)).policy.rooms[world.group_id("s")].allocatable == real
+    next_nodes = Planner().plan(world.snapshot(0)).policy.valuation.next_nodes
+    assert next_nodes.by_group[world.group_id("s")].node.allocatable == real
 
 
 def test_features_turn_off():
@@ -290,8 +302,8 @@ def test_a_real_node_corrects_the_template_for_good():
     )
     assert "template.memory" in planner.plan(world.snapshot(START)).notices[0].message
     world.nodes.clear()
-    room = planner.plan(world.snapshot(START + 1)).policy.rooms[world.group_id("s")]
-    assert room == (real, real.minus(Resources(cpu=1200, pods=1)))
+    info = planner.plan(world.snapshot(START + 1)).policy.valuation.next_nodes.by_group[world.group_id("s")]
+    assert (info.node.allocatable, info.room) == (real, real.minus(Resources(cpu=1200, pods=1)))
 
 
 loads = st.lists(

@@ -22,7 +22,7 @@ def test_the_small_node_is_ready_before_the_large_one_is_released():
     assert run.until_ordered() == {"s": 1}
     run.world.groups["s"]["target"] = 1
     assert run.wait(120) == {"old": "replacing"}
-    assert not run.plan.policy.floors
+    assert not run.plan.policy.orders
     run.world.node("s", name="new", created=run.now, ready=False)
     assert run.wait() == {"old": "replacing", "new": "starting"}
     run.world.node("s", name="new", created=run.now)
@@ -41,7 +41,7 @@ def test_a_restart_carries_a_swap_on_without_buying_twice():
     run.world.groups["s"]["target"] = 1
     run.planner = Planner()
     assert run.wait() == {"old": "replacing"}
-    assert not run.plan.policy.floors
+    assert not run.plan.policy.orders
 
 
 def test_the_stored_form_of_a_swap_is_read():
@@ -119,7 +119,7 @@ def test_a_standby_gives_up_its_own_swap_for_the_leaders():
     standby.now, standby.writes = leader.now, True
     assert standby.wait() == {"old": "replacing"}
     assert leader.world.nodes["old"].node.annotations == recorded
-    assert not standby.plan.policy.floors
+    assert not standby.plan.policy.orders
 
 
 def test_a_standby_drops_a_swap_that_the_leader_has_called_off():
@@ -130,7 +130,7 @@ def test_a_standby_drops_a_swap_that_the_leader_has_called_off():
     assert standby.wait() == {"old": "replacing"}
     leader.world.node("l", template(2), name="old")
     assert standby.wait() == {"old": "needed"}
-    assert not standby.plan.policy.floors
+    assert not standby.plan.policy.orders
 
 
 @pytest.mark.parametrize("skew", [-300, 300])
@@ -149,7 +149,7 @@ def test_a_ready_successor_is_given_time_to_lose_its_start_up_taints():
     born = {"name": "new", "created": run.now, "ready_changed": run.now}
     run.world.node("s", taints=(Taint("node.kubernetes.io/network-unavailable", "", "NoSchedule"),), **born)
     assert run.wait(20) == {"old": "replacing", "new": "successor"}
-    assert not run.plan.policy.floors
+    assert not run.plan.policy.orders
     run.world.node("s", **born)
     assert run.wait() == {"old": "replaced", "new": "successor"}
 
@@ -189,7 +189,7 @@ def test_no_order_outlives_the_holds_being_turned_off():
     run.until_ordered()
     run.world.settings = {"features": {"hold_and_release": False}}
     run.wait()
-    assert not run.plan.policy.floors
+    assert not run.plan.policy.orders
 
 
 def test_nodes_that_cannot_be_swapped_do_not_hide_those_that_can():
@@ -212,7 +212,7 @@ def test_a_swap_outlasts_a_restart_whose_first_passes_have_not_read_the_migs(unr
         run.world.groups[pool] |= {} if listed else {"members": frozenset(), "target": 0, "machine": None}
     for seconds in (1, 100):
         assert "empty" not in run.wait(seconds).values()
-        assert not run.plan.policy.floors
+        assert not run.plan.policy.orders
     run.world.groups = groups
     assert run.wait() == {"old": "replaced", "new": "successor"}
 
@@ -221,5 +221,5 @@ def test_a_vm_is_priced_as_what_it_is_and_not_by_its_groups_new_template():
     world = World().pool("rolled", S).pool("m", M)
     name = world.node("rolled", template(3))
     world.groups["rolled"] |= {"machine": L, "machines": {world.nodes[name].node.provider_id: S}}
-    assert world.snapshot(0).infos[name].price == S.price
+    assert world.snapshot(0).nodes[name].price == S.price
     assert Run(world).until_ordered() == {}

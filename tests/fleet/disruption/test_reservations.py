@@ -5,6 +5,7 @@ import pytest
 from fleet.core import marks
 from fleet.core.constraints import Toleration
 from fleet.model.volumes import Claim, Storage
+from fleet.plan import ProviderPolicy
 from fleet.scale_up.bounds import bounds, must_keep
 from testkit.builders import S, World, pod, template
 from testkit.run import START, Run
@@ -65,8 +66,8 @@ def test_a_trickle_of_pods_that_are_never_bound_keeps_no_node(alike, unschedulab
 )
 def test_the_node_that_the_scheduler_chose_stays_however_long_the_pod_waits(claims, fields, code):
     run = one_node()
-    waiting = pod(template(3, claims=True), created=START, claims=("default/d",), **fields)
-    run.world.cluster_fields |= {"pending": (waiting,), "storage": Storage(claims)}
+    waiting = pod(template(3), created=START, claims=("default/d",), **fields)
+    run.world.cluster_fields |= {"pending": (waiting,), "storage": Storage(claims, readable=bool(claims))}
     run.wait(500)
     assert run.wait(500) == {"n": code}
 
@@ -117,3 +118,9 @@ def test_a_dead_node_is_safe_from_the_instant_that_it_recovers_with_its_pods():
     assert run.wait()["n"] == "dead"
     assert run.plan.policy.released
     assert is_kept(run)  # `View.residents` lists a node's pods only while it is Ready.
+
+
+@pytest.mark.parametrize(("annotations", "kept"), [({marks.STATE: marks.HELD}, True), ({}, False)])
+def test_where_the_autoscalers_timers_decide_a_hot_node_is_still_held(annotations, kept):
+    config = World(features={"hold_and_release": False}).pool("s", S).config
+    assert must_keep(config, ProviderPolicy(), "gce://p/s/n", annotations, (), START) == kept

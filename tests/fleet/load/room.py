@@ -1,7 +1,9 @@
 """A World whose nodes have real load, and a clock."""
 
-from fleet.load.hot_nodes import Thermostat
+from fleet.load.hot_nodes import assess
 from fleet.model.nodes import NodeInfo, Usage
+from fleet.scheduling.allocatable import next_nodes
+from fleet.state import State
 from testkit.builders import S, World, pod
 
 START, WINDOW = 1_800_000_000.0, 600.0
@@ -13,7 +15,7 @@ class Room(World):
     def __init__(self, most=10, **load):
         super().__init__(load={"prometheus": "http://127.0.0.1:9090", "cpu": "70%", "extender": {}} | load)
         self.pool("base", S, "fixed").pool("burst", S, max=most)
-        self.thermostat, self.now, self.levels = Thermostat(), START, {}
+        self.state, self.now, self.levels = State(), START, {}
 
     def add(self, pool, cpu, *templates, memory=0.1, **fields):
         name = self.node(pool, *templates, **fields)
@@ -33,4 +35,12 @@ class Room(World):
         self.now += seconds
         self.levels |= {name: (level, 0.1) for name, level in (cpu or {}).items()}
         self.cluster_fields["usage"] = {name: Usage(*level, self.now) for name, level in self.levels.items()}
-        return self.thermostat.assess(self.snapshot(self.now))
+        return self.assess_at(self.now)
+
+    def assess_at(self, now):
+        """Decide on the metrics that there are."""
+        snapshot, self.state = self.snapshot(now), self.state.successor(now)
+        return assess(snapshot, self.state, next_nodes(snapshot, self.state))
+
+    def next_node(self, pool):
+        return next_nodes(self.snapshot(self.now), State()).by_group[self.group_id(pool)]

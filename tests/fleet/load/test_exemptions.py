@@ -3,10 +3,10 @@
 import pytest
 
 from fleet.core import marks
-from fleet.core.constraints import Taint, Toleration, selector
-from fleet.load.exemptions import CRITICAL, GRACE, PATIENCE, RETRY, ROUND
+from fleet.core.constraints import SYSTEM_PRIORITY, Taint, Toleration, selector
 from fleet.model.cluster import Workload
 from fleet.model.nodes import Node, NodeInfo
+from fleet.tuning import EXEMPTION_GRACE, EXEMPTION_PATIENCE, EXEMPTION_RETRY, EXEMPTION_ROUND
 from testkit.builders import S, template
 from tests.fleet.load.room import Room
 
@@ -27,14 +27,14 @@ def hot_room(**settings):
 
 def after_grace(room):
     room.assess()
-    return opened(room.assess(GRACE))
+    return opened(room.assess(EXEMPTION_GRACE))
 
 
 def test_while_a_pool_can_grow_a_pod_waits_for_it_but_not_for_ever():
     room = hot_room()
     room.wait(template(1))
     assert after_grace(room) == set()
-    assert opened(room.assess(PATIENCE - GRACE)) == {"b"}
+    assert opened(room.assess(EXEMPTION_PATIENCE - EXEMPTION_GRACE)) == {"b"}
 
 
 def test_a_pod_waits_for_the_last_node_that_is_on_its_way():
@@ -84,9 +84,9 @@ def test_a_pod_that_can_never_start_keeps_no_node_open():
     room = hot_room(most=0)
     room.wait(template(1))
     assert after_grace(room) == {"b"}
-    assert opened(room.assess(ROUND)) == {"a", "b", "c"}
-    assert opened(room.assess(2 * ROUND)) == set()
-    assert opened(room.assess(RETRY - 3 * ROUND)) == {"b"}
+    assert opened(room.assess(EXEMPTION_ROUND)) == {"a", "b", "c"}
+    assert opened(room.assess(2 * EXEMPTION_ROUND)) == set()
+    assert opened(room.assess(EXEMPTION_RETRY - 3 * EXEMPTION_ROUND)) == {"b"}
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_pod_that_can_never_start_keeps_no_node_open():
         (template(1, labels={marks.PLACEHOLDER: "web"}, priority=marks.PLACEHOLDER_PRIORITY), True),
         (template(1, tolerations=(Toleration(operator="Exists"),)), True),
     ],
-    ids=["c20-queued", "placeholder", "tolerant"],
+    ids=["queued", "placeholder", "tolerant"],
 )
 def test_some_waiting_pods_open_nothing(waiting, unschedulable):
     room = hot_room(most=0)
@@ -107,8 +107,8 @@ def test_some_waiting_pods_open_nothing(waiting, unschedulable):
 def test_strictness_yields_only_to_critical_pods_which_may_preempt():
     room = hot_room(most=0, strict=True)
     room.wait(template(1))
-    assert after_grace(room) == opened(room.assess(PATIENCE)) == set()
-    room.wait(template("3500m", priority=CRITICAL))
+    assert after_grace(room) == opened(room.assess(EXEMPTION_PATIENCE)) == set()
+    room.wait(template("3500m", priority=SYSTEM_PRIORITY))
     assert opened(room.assess()) == {"b"}
 
 
@@ -124,5 +124,5 @@ def test_a_node_opens_for_a_moment_for_a_daemon_set_that_lacks_its_pod():
     room.place("b", agent)
     hot_nodes = room.assess(1)
     assert opened(hot_nodes) == {"c"}
-    assert opened(room.assess(hot_nodes.wake_at - room.now)) == set()
-    assert opened(room.assess(RETRY - ROUND)) == {"c"}
+    assert opened(room.assess(room.state.wake_at - room.now)) == set()
+    assert opened(room.assess(EXEMPTION_RETRY - EXEMPTION_ROUND)) == {"c"}

@@ -10,19 +10,19 @@ from msgspec.structs import replace
 from fleet.core import marks
 from fleet.core.resources import Resources
 from fleet.load import crane
-from fleet.load.hot_nodes import HotNodes, Thermostat
 from fleet.model.nodes import NodeInfo, Usage
-from testkit.builders import S, World, pod, template
+from testkit.builders import S, pod, template
 from testkit.run import Planner
 from tests.fleet.load.room import START, WINDOW, Room
 
 
 def test_without_a_load_section_nothing_is_hot():
-    world = World().pool("base", S, "fixed")
-    world.cluster_fields["usage"] = {world.node("base"): Usage(0.99, 0.99, START)}
-    hot_nodes = Thermostat().assess(world.snapshot(START))
-    assert (hot_nodes.hot, hot_nodes.taints, hot_nodes.spare, hot_nodes.wake_at) == ({}, {}, {}, math.inf)
-    assert HotNodes().spare_when_new(world.config.pools[0], S) is None
+    room = Room()
+    del room.settings["load"]
+    room.add("base", 0.99, memory=0.99)
+    hot_nodes = room.assess()
+    assert (hot_nodes.hot, hot_nodes.taints, hot_nodes.spare, room.state.wake_at) == ({}, {}, {}, math.inf)
+    assert hot_nodes.spare_on(room.next_node("burst")) is None
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_pool_overrides_only_the_thresholds_it_names():
     short_of_memory, ordinary = room.add("batch", 0.1, template(1), memory=0.9), room.add("base", 0.9)
     hot_nodes = room.assess()
     assert hot_nodes.hot.keys() == {short_of_memory, ordinary}
-    assert hot_nodes.spare_when_new(room.config.pools[-1], S).cpu == 3800
+    assert hot_nodes.spare_on(room.next_node("batch")).cpu == 3800
 
 
 def test_load_that_hovers_at_the_threshold_does_not_flap():
@@ -96,7 +96,7 @@ def test_bad_metrics_lift_the_taint_but_offer_no_room(usage):
     node = room.add("base", 0.9)
     assert room.assess().taints
     room.cluster_fields["usage"] = {node: usage} if usage else {}
-    hot_nodes = room.thermostat.assess(room.snapshot(START + 1))
+    hot_nodes = room.assess_at(START + 1)
     assert (hot_nodes.hot, hot_nodes.taints) == ({}, {})
     assert [notice.code for notice in hot_nodes.notices] == ["load-unknown"]
     assert not hot_nodes.spare[node].holds(Resources())
@@ -105,9 +105,10 @@ def test_bad_metrics_lift_the_taint_but_offer_no_room(usage):
 def test_it_wakes_when_the_metrics_would_be_stale():
     room = Room()
     room.add("base", 0.9)
-    wake_at = room.assess().wake_at
-    assert room.thermostat.assess(room.snapshot(wake_at - 2)).taints
-    assert not room.thermostat.assess(room.snapshot(wake_at)).taints
+    room.assess()
+    wake_at = room.state.wake_at
+    assert room.assess_at(wake_at - 2).taints
+    assert not room.assess_at(wake_at).taints
 
 
 def test_load_that_no_new_node_would_escape_buys_nothing():
@@ -153,7 +154,7 @@ def test_placeholders_use_nothing():
     placeholder = template(3, labels={marks.PLACEHOLDER: "web"}, priority=marks.PLACEHOLDER_PRIORITY)
     room.place(node, placeholder)
     hot_nodes = room.assess()
-    assert (hot_nodes.readings[node].cpu, hot_nodes.use(pod(placeholder))) == (0.5, Resources())
+    assert (hot_nodes.readings[node].cpu, hot_nodes.usage.use(pod(placeholder))) == (0.5, Resources())
 
 
 def test_a_node_with_no_capacity_does_not_stop_the_rest():
@@ -180,7 +181,7 @@ def test_an_unmeasured_node_offers_room_only_while_it_is_too_new_for_metrics():
     old, new = room.node("base"), room.node("burst", template(1), created=START - 30)
     hot_nodes = room.assess()
     assert (hot_nodes.spare[old].holds(Resources()), hot_nodes.spare[new].cpu) == (False, 1800)
-    assert not room.assess(hot_nodes.wake_at - START).spare[new].holds(Resources())
+    assert not room.assess(room.state.wake_at - START).spare[new].holds(Resources())
 
 
 @given(st.floats(0, 0.7), st.floats(0, 0.7), st.lists(st.integers(0, 1200), min_size=1, max_size=3))
@@ -191,8 +192,8 @@ def test_a_move_within_the_spare_room_never_makes_a_node_hot(there, here, reques
     hot_nodes = room.assess()
     spare = hot_nodes.spare[home].minus(Resources(2))  # For rounding.
     for each in room.nodes[away].pods:
-        if spare.holds(hot_nodes.use(each)):
-            spare = spare.minus(hot_nodes.use(each))
+        if spare.holds(hot_nodes.usage.use(each)):
+            spare = spare.minus(hot_nodes.usage.use(each))
             room.place(home, each.template)
     del room.nodes[away]
     assert not any(room.assess(100).hot for _ in range(7))
@@ -204,7 +205,7 @@ def test_only_believable_metrics_ever_taint(samples):
     node = room.add("base", 0, template(1))
     for cpu, memory, age in samples:
         room.cluster_fields["usage"] = {node: Usage(cpu, memory, START - age)}
-        if room.thermostat.assess(room.snapshot(START)).taints:
+        if room.assess_at(START).taints:
             assert (0 <= cpu <= 1, 0 <= memory <= 1, -61 < age < 181) == (True, True, True)
 
 

@@ -81,7 +81,7 @@ def test_a_head_start_waits_for_the_scale_up_delay(flags, first):
     world.cluster_fields["pending"] = (pod(template(1, gpu=1), unschedulable=True, created=START),)
     run = Run(world)
     assert (
-        next((age for age in range(1, 200) if run.wait() is not None and run.plan.policy.floors), None)
+        next((age for age in range(1, 200) if run.wait() is not None and run.plan.policy.orders), None)
         == first
     )
 

@@ -39,7 +39,7 @@ def test_a_gpu_node_is_kept_and_no_other_bought_while_its_driver_installs(mixed)
 
 
 def test_a_pod_with_rules_is_left_to_the_autoscaler_only_while_that_counts_on_the_node():
-    run = waiting_for_a_driver(template(1, gpu=1, claims=True))
+    run = waiting_for_a_driver(template(1, gpu=1, inline_disks=True))
     assert ["gpu" in may_buy(run) for seconds in (0, 1, 700) if run.wait(seconds)] == [False, True, False]
 
 
@@ -64,7 +64,7 @@ def test_a_node_whose_driver_never_comes_is_given_up_and_never_taken_for_a_templ
 def test_a_node_that_offers_its_gpus_in_another_way_is_not_waited_for():
     world = World().pool("gpu", GPU)
     world.node("gpu", allocatable=BARE, created=START, extended=(("nvidia.com/mig-1g.5gb", 7),))
-    world.node("gpu", template(1, claims=True, device_claims=True), allocatable=BARE, created=START)
+    world.node("gpu", template(1, device_claims=True), allocatable=BARE, created=START)
     assert "starting" not in Run(world).wait().values()
 
 
@@ -86,7 +86,41 @@ def test_pods_return_to_spot_nodes_that_are_born_with_a_startup_taint(key, flags
     run = Run(world)
     assert run.until_ordered() == {"spot": 1}
     world.node("spot", name="new", created=run.now)
-    assert [run.wait(seconds) for seconds in (1, 900)] == [{"old": "replacing", "new": "starting"}] * 2
-    assert not run.plan.policy.floors
-    world.node("spot", name="new", created=run.now - 901, taints=())
+    assert [run.wait(seconds) for seconds in (1, 590)] == [{"old": "replacing", "new": "starting"}] * 2
+    assert not run.plan.policy.orders
+    world.node("spot", name="new", created=run.now - 591, taints=())
     assert run.wait() == {"old": "replaced", "new": "successor"}
+
+
+@pytest.mark.parametrize(("taken", "open_"), [(6, {"s"}), ("7500m", {"s", "gpu", "other"})])
+def test_a_starting_gpu_node_that_other_pods_have_landed_on_counts_for_the_room_that_it_has(taken, open_):
+    run = waiting_for_a_driver(template(1, gpu=1))
+    run.world.node("gpu", template(taken, app="other"), name="n", allocatable=BARE, created=START)
+    run.world.cluster_fields["pending"] += (pod(template(3), unschedulable=True, created=START - 5),)
+    assert run.wait() == {"n": "starting"}
+    assert (may_buy(run), marks.STARTING in run.plan.nodes["n"].marks.taints) == (open_, False)
+
+
+@pytest.mark.parametrize(("pods", "open_"), [(2, False), (3, True)])
+def test_a_starting_node_covers_only_as_many_pods_as_it_has_devices_for(pods, open_):
+    world = World().pool("fpga", machine(8, 32, 0.9, extended=(("acme/fpga", 2),)))
+    wanting = template(1, extended=(("acme/fpga", 1),))
+    world.cluster_fields["pending"] = tuple(pod(wanting, unschedulable=True) for _ in range(pods))
+    world.node("fpga", created=START)
+    run = Run(world)
+    run.wait()
+    assert bool(may_buy(run)) == open_
+
+
+@pytest.mark.parametrize("born_with_it", [True, False])
+def test_a_node_with_a_lasting_status_taint_goes_as_an_empty_one(born_with_it):
+    taints = (Taint("acme.example/maintenance", "", "NoSchedule"),)
+    world = World(autoscaler={"flags": ["--status-taint=acme.example/maintenance"]})
+    world.pool("s", machine(4, 16, 0.14, taints=taints * born_with_it)).node(
+        "s", name="n", created=START, taints=taints
+    )
+    run = Run(world)
+    assert [run.wait(seconds)["n"] for seconds in (1, 600, 60)][::2] == [
+        "starting" if born_with_it else "idle",
+        "empty",
+    ]

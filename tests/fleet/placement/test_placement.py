@@ -171,10 +171,10 @@ def test_only_jobs_bring_a_second_taint_and_not_where_load_is_a_soft_taint():
 def test_the_mix_stands_for_all_the_pods_however_many_kinds_there_are(sizes):
     world = pools()
     world.node("burst", *[template(f"{cpu}0m", f"{memory**3}Mi") for cpu, memory in sizes])
-    mix = Planner().plan(world.snapshot(0)).policy.mix
+    mix = Planner().plan(world.snapshot(0)).policy.valuation.mix
     assert len(mix) <= 32
     # Pods within a quarter of each other's size are one kind.
-    cpu = sum(kind.weight * kind.requests.cpu for kind in mix)
+    cpu = sum(kind.weight * kind.template.requests.cpu for kind in mix)
     assert cpu == pytest.approx(10 * sum(cpu for cpu, _ in sizes), rel=0.26)
 
 
@@ -182,8 +182,10 @@ def test_small_pods_keep_their_share_of_a_mix_of_many_kinds():
     world = pools()
     large = [template(4, f"{2**n}Mi", gpu=gpu) for n in range(20) for gpu in (0, 1)]
     world.node("burst", *large, *[template(1, f"{2**n}Mi", gpu=gpu) for n in range(20) for gpu in (0, 1)])
-    mix = Planner().plan(world.snapshot(0)).policy.mix
-    assert sum(kind.weight for kind in mix if kind.requests.cpu == 1000) == pytest.approx(40, rel=0.15)
+    mix = Planner().plan(world.snapshot(0)).policy.valuation.mix
+    assert sum(kind.weight for kind in mix if kind.template.requests.cpu == 1000) == pytest.approx(
+        40, rel=0.15
+    )
 
 
 def test_jobs_that_start_and_end_retaint_few_nodes():

@@ -56,7 +56,7 @@ def test_a_new_pod_waits_half_a_minute_at_most_for_an_old_one_and_nothing_is_bou
     run.step()
     assert run.is_closed(30)
     assert run.plan.policy.caps == {run.world.group_id("burst"): 1}
-    assert not run.is_closed()
+    assert [run.is_closed(seconds) for seconds in (1, 59)] == [False, False]
 
 
 def test_a_new_pod_does_not_wait_when_no_old_one_is_making_room():
@@ -78,3 +78,24 @@ def test_the_nodes_open_for_any_other_pod_that_could_run_and_stay_open_a_while(c
 def test_no_node_is_closed_for_a_stalled_rollout_or_with_the_feature_off():
     assert not Rollout().is_closed(301)
     assert not Rollout(features={"fill_fixed_first": False}).is_closed()
+
+
+def test_a_scale_out_in_mid_rollout_does_not_wait():
+    run = Rollout()
+    run.step()
+    run.arrive(NEW)
+    assert (run.is_closed(), run.is_closed(2)) == (True, False)
+
+
+def test_no_node_is_closed_where_a_pod_would_then_preempt_another():
+    run = Rollout()
+    run.world.node("base", template(7, kind="Job", priority=-5))
+    assert not run.is_closed()
+
+
+def test_a_node_that_lacks_a_daemon_sets_pod_stays_open():
+    run = Rollout()
+    run.world.cluster_fields["daemon_sets"] = (
+        Workload("default", "logs", template("10m", kind="DaemonSet")),
+    )
+    assert not run.is_closed()

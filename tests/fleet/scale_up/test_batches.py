@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.core.constraints import HOST_LABEL, PodTerm, Spread
+from fleet.core.constraints import HOST_LABEL, HostPort, PodTerm, Spread
 from fleet.scale_up.bounds import bounds
 from testkit.builders import L, S, World, pod, template
 from testkit.run import Planner
@@ -74,10 +74,10 @@ def test_while_a_node_boots_the_next_batch_has_two_seconds_to_gather():
 @pytest.mark.parametrize(
     "fields",
     [
-        {"claims": True},
-        {"host_ports": (("TCP", 80),)},
+        {"inline_disks": True},
+        {"host_ports": (HostPort("TCP", 80),)},
         {"extended": (("acme/fpga", 1),)},
-        {"pod_terms": (PodTerm((), None, HOST_LABEL, anti=True, required=True),)},
+        {"pod_terms": (PodTerm((), (), HOST_LABEL, anti=True, required=True, namespace_selector=()),)},
         {"spreads": (Spread((), HOST_LABEL, 1, required=True),)},
     ],
 )
@@ -110,8 +110,16 @@ def test_after_a_purchase_the_rest_of_a_batch_waits_for_a_new_plan_but_not_for_a
 
 
 @pytest.mark.parametrize(("pods", "cpu", "short"), [(1, 3, False), (2, 3, True), (2, 99, False)])
-def test_advice_says_when_pods_need_more_than_an_earlier_leader_ordered(pods, cpu, short):
+def test_the_policy_says_when_pods_need_more_than_an_earlier_leader_ordered(pods, cpu, short):
     world = World().pool("s", S)
     world.groups["s"]["target"] = 1
     world.cluster_fields["pending"] = tuple(pod(template(cpu), unschedulable=True) for _ in range(pods))
     assert Planner().plan(world.snapshot(10)).policy.short == short
+
+
+@pytest.mark.parametrize(("cpu", "least", "wanted"), [(3, 0, True), (99, 0, False), (99, 1, True)])
+def test_a_node_on_order_is_wanted_while_a_pod_or_a_minimum_needs_it(cpu, least, wanted):
+    world = World().pool("s", S, min=least)
+    world.groups["s"]["target"] = 1
+    world.cluster_fields["pending"] = (pod(template(cpu), unschedulable=True),)
+    assert Planner().plan(world.snapshot(10)).policy.unwanted == (set() if wanted else {world.group_id("s")})

@@ -67,8 +67,8 @@ def test_limits_count_nodes_outside_any_mig():
     assert bounds(config, groups, ProviderPolicy(NOW, others=(1, Resources(cpu=16000))), NOW)[A].max == 1
 
 
-def test_stale_advice_buys_nothing():
-    policy = ProviderPolicy(NOW, minimums={"burst": 2}, floors={C: 1}, caps={A: 2})
+def test_a_stale_policy_buys_nothing():
+    policy = ProviderPolicy(NOW, minimums={"burst": 2}, orders={C: 1}, caps={A: 2})
     fresh = bounds(*setup([0, 0, 0]), policy, NOW)
     assert [fresh[id_][:2] for id_ in IDS] == [(1, 2), (1, 10), (1, 10)]
     stale = bounds(*setup([0, 0, 0]), policy, NOW + 60)

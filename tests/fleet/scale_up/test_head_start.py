@@ -44,7 +44,7 @@ def test_a_batch_is_ordered_as_a_mix_once_pods_have_stopped_coming():
     assert (story.orders(12), story.plan.wake_at) == ({}, 13)
     assert story.arrive(12).orders(14) == {}
     assert story.orders(15) == {"four": 1, "one": 1}
-    (order,) = story.plan.orders
+    (order,) = story.plan.head_starts
     assert "1 x us-central1-a/four runs 4 pending pod(s) for $3.0000/h" in order.message
 
 
@@ -109,7 +109,8 @@ def test_a_pod_whose_order_was_lost_is_left_to_the_autoscaler():
     "doubt",
     [
         {"of": template(3)},
-        {"of": template(4, gpu=1, claims=True)},
+        {"of": template(4, gpu=1, inline_disks=True)},
+        {"claims": ("default/unread",)},
         {"of": template(4, gpu=1, priority=-11)},
         {"of": template(4, gpu=8)},
         {"unschedulable": False},

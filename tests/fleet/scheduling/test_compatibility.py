@@ -28,6 +28,7 @@ def storage(disks, disk_type, zone=ZONE, driver=DISK_DRIVER, **fields):
         {f"default/{n}": Claim("default", str(n), str(n)) for n in range(disks)},
         {str(n): Volume(str(n), driver, "", "c", terms) for n in range(disks)},
         {"c": StorageClass("c", disk_type)},
+        readable=True,
         **fields,
     )
 
@@ -36,9 +37,7 @@ def story(origin, other, stored=None, kind="elastic", zone=ZONE, **fields):
     world = World().pool("old", origin).pool("new", other, kind=kind, zone=zone)
     claims = tuple(stored.claims) if stored else ()
     node = world.nodes[world.node("old", name="old")].node
-    world.nodes["old"] = NodeInfo(
-        node, (pod(template(3, claims=bool(claims), **fields), node="old", claims=claims),)
-    )
+    world.nodes["old"] = NodeInfo(node, (pod(template(3, **fields), node="old", claims=claims),))
     world.cluster_fields["storage"] = stored or Storage()
     return Run(world)
 
@@ -133,3 +132,17 @@ def test_a_machine_that_a_pending_pod_would_not_work_on_is_bought_only_as_a_last
     assert (choose(offers, *inputs).group, choose(offers[1:], *inputs).group) == tuple(
         o.group for o in offers
     )
+
+
+def test_a_claim_that_has_no_volume_yet_is_judged_by_its_class():
+    unbound = Storage(
+        {"default/d": Claim("default", "d", "", "c")},
+        {},
+        {"c": StorageClass("c", "pd-balanced", DISK_DRIVER, waits=True)},
+        readable=True,
+    )
+    run = story(N2, of("n4-standard-4", 0.1))
+    waiting = pod(template(1, app="db"), unschedulable=True, claims=("default/d",))
+    run.world.cluster_fields |= {"pending": (waiting,), "storage": unbound}
+    run.wait()
+    assert run.plan.policy.unsuited == {run.world.group_id("new"): {waiting.uid}}
