@@ -46,8 +46,9 @@ def steer(
     ranked = sorted(
         ((_fullness(i), i) for i in usable if i.elastic and overflow), key=lambda e: (-e[0], e[1].name)
     )
+    undrained = [(n, full, _undrained(i)) for n, (full, i) in enumerate(ranked, 1)]
     homes = [
-        (weight, [(n, full) for n, (full, i) in enumerate(ranked, 1) if filters.fits(i, kind.template)])
+        (weight, [(n, full) for n, full, i in undrained if filters.fits(i, kind.template)])
         for kind, weight in overflow.items()
     ]
     cuts = [_cut(homes, len(ranked))]
@@ -57,6 +58,11 @@ def steer(
     tiers = {info.name: sum([n >= cut for cut in cuts]) for n, (_, info) in enumerate(ranked)}
     tiers |= dict.fromkeys([*going, *draining], len(cuts))
     return {info.name: marks.STEERING[: tiers.get(info.name, len(cuts))] for info in snapshot.elastic}
+
+
+def _undrained(info: NodeInfo) -> NodeInfo:
+    others = (taint for taint in info.barring if taint.key != marks.DRAINING_TAINT)
+    return info.but(barring=tuple(others)) if info.draining else info
 
 
 def _runs_jobs(snapshot: Snapshot, worth: Mapping[PodClass, float]) -> bool:
