@@ -92,6 +92,8 @@ GATHERING: Seconds = 2
 """A new pod waits this long for others, as the autoscaler itself means it to."""
 ORDER_TRUST: Seconds = 300
 """A node that has not registered this long after its order may never, so no purchase waits for it."""
+COUNTED_ON: Seconds = 600
+"""The autoscaler is sure to count on a starting node for this long. It gives an order 15 minutes."""
 HEAD_START_QUIET: Seconds = 3
 """So long without a new GPU pod ends a batch. Creation times are cut to whole seconds."""
 HEAD_START_LATEST: Seconds = 25

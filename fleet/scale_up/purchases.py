@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleet import tuning
+from fleet.core import marks
 from fleet.core.resources import total
 from fleet.cost.objective import Valuation
 from fleet.model.limits import Allowance
@@ -67,7 +68,7 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
         ripe = [pod for pod in pods if state.reached(pod.created + tuning.GATHERING)]
         if _are_covered(simulation, ripe, due):
             return Caps(snapshot.sizes, short=short)
-    return Caps(caps | _device_caps(simulation, pods, due), mixing and modelled, short)
+    return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
 
 
 def unwanted(
@@ -99,15 +100,21 @@ def _are_covered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[st
         return not uncovered(simulation, pods, coming)
 
 
-def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str]) -> dict[str, int]:
+def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str], state: State) -> dict[str, int]:
     """Caps on the groups with devices, if the pods that need them will fit on nodes that are starting."""
-    next_nodes = simulation.next_nodes
+    snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
     asking = [pod for pod in pods if pod.template.requests.gpu or pod.template.extended]
     asking = [pod for pod in asking if any(next_nodes.takers(pod.template))]
     if not (asking and _are_covered(simulation, asking, due)):
         return {}
-    equipped = (i for i in next_nodes.infos if i.node.allocatable.gpu or i.node.extended)
-    return {info.group_id: simulation.snapshot.sizes[info.group_id] for info in equipped}
+    caps = {i.group_id: snapshot.sizes[i.group_id] for i in next_nodes.infos if i.room.gpu or i.node.extended}
+    # Of a pod that we cannot model the autoscaler judges better, for as long as it counts on the nodes.
+    nodes = [info.node for info in snapshot.elastic if info.due and info.group_id in caps]
+    counted = sum(
+        not state.reached(n.created + tuning.COUNTED_ON) for n in nodes if marks.STARTING in n.taints
+    )
+    modelled = all(filters.is_modelled(pod, snapshot.cluster.storage) for pod in asking)
+    return caps if modelled or counted < max(len(nodes), sum(due[id_] for id_ in caps)) else {}
 
 
 def mixed(simulation: Simulation, valuation: Valuation, pods: Sequence[Pod]) -> dict[str, int]:
