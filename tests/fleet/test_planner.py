@@ -20,6 +20,7 @@ from fleet.core.constraints import (
 from fleet.core.resources import NOTHING, Resources
 from fleet.model.cluster import Budget
 from fleet.model.nodes import Usage
+from fleet.planner import plan
 from fleet.scale_up.bounds import bounds
 from fleet.scale_up.choice import Offer, choose
 from testkit.builders import L, S, World, machine, pod, template
@@ -117,18 +118,64 @@ def test_odd_pods_and_nodes_never_stop_a_pass_or_free_a_node_that_must_stay(worl
         assert bool(choose(offers, world.config, groups, policy).group) == bool(offers)
 
 
-@given(worlds())
-def test_nothing_changes_before_a_plan_asks_to_be_woken(world):
-    def outcome():
-        plan = run.plan
-        states = {name: decision.marks for name, decision in plan.nodes.items()}
-        return states, plan.policy.orders, plan.policy.minimums, [each.count for each in plan.reserves]
+def outcome(plan):
+    states = {name: decision.marks for name, decision in plan.nodes.items()}
+    policy = plan.policy
+    return (
+        states,
+        policy.orders,
+        policy.caps,
+        policy.minimums,
+        policy.released,
+        [r.count for r in plan.reserves],
+    )
 
-    run = Run(world)
-    for _ in range(12):
+
+def changes_on_waking(run, wakes):
+    """Sleep as long as each plan allows. Returns how often the plan was then different."""
+    changes = 0
+    for _ in range(wakes):
         for _ in range(3):  # Its own writes are changes too.
             run.wait(0)
-        before, quiet = outcome(), min(run.plan.wake_at - run.now, 3600)
-        run.wait(quiet - 0.5)
-        assert outcome() == before
-        run.wait(0.5)
+        before, quiet = outcome(run.plan), min(run.plan.wake_at - run.now, 3600)
+        assert quiet > 0
+        for share in (0.5, 0.999):
+            early, _ = plan(run.world.snapshot(run.now + share * quiet), run.planner.state)
+            assert outcome(early) == before
+        run.wait(quiet)
+        changes += outcome(run.plan) != before
+    return changes
+
+
+@given(worlds())
+def test_nothing_changes_before_a_plan_asks_to_be_woken(world):
+    run = Run(world)
+    changes_on_waking(run, 12)
+    assert run.now > START + 12
+
+
+def test_a_plan_asks_to_be_woken_for_each_step_of_a_release_and_seldom_otherwise():
+    world = World().pool("base", S, kind="fixed").pool("s", S)
+    world.node("base")
+    world.node("s", template(1), name="n")
+    run, steps = Run(world), []
+    for _ in range(8):
+        if changes_on_waking(run, 1):
+            steps.append((run.now - START, run.plan.nodes["n"].code, bool(run.plan.policy.released)))
+    assert steps[:3] == [(60, "consolidated", False), (62, "consolidated", True), (240, "refused", False)]
+
+
+@given(worlds())
+def test_a_pass_leaves_the_state_that_it_is_given_alone_and_so_can_be_repeated(world):
+    run, history = Run(world), []
+    for seconds in (0, 61, 1, 200, 3600, 1):
+        state, snapshot = run.planner.state, world.snapshot(run.now + seconds)
+        history.append((state, repr(state)))
+        run.wait(seconds)
+        again, successor = plan(snapshot, state)
+        assert (outcome(again), again.nodes, successor.timers) == (
+            outcome(run.plan),
+            run.plan.nodes,
+            run.planner.state.timers,
+        )
+    assert [repr(state) for state, _ in history] == [text for _, text in history]

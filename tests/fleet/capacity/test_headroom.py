@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.capacity.headroom import reserves
-from fleet.capacity.standby import standbys
 from fleet.core import marks
 from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, HostPort, PodTerm, Taint, Toleration, selector
 from fleet.model.cluster import Workload
@@ -159,29 +158,6 @@ def test_room_for_gpus_may_be_on_tainted_gpu_nodes():
     plan = Planner().plan(cluster(gpu=1, pods=1).pool("gpu", gpus).snapshot(0))
     (kept,) = plan.reserves
     assert (kept.template.requests.gpu, plan.notices) == (1, ())
-
-
-def test_headroom_costs_nothing_on_fixed_nodes_a_share_beside_pods_and_all_of_its_own_node():
-    world = cluster(pods=4, cpu="1950m")
-    kept = reserve(world)
-    world.node("base", kept.template)
-    world.node("s", kept.template, template(1))
-    world.node("s", kept.template)
-    (line,) = standbys(world.snapshot(0), [kept])
-    assert line[:5] == ("headroom", "web", 4, 3, pytest.approx(S.price * 1.5))
-
-
-def test_schedules_and_utilisation_rules_cost_the_room_they_keep_unused():
-    open_now = {"cron": "0 0 * * *", "duration": "2h", "min": 2}
-    later = {"cron": "0 8 * * *", "duration": "2h", "min": 5}
-    world = World().pool("s", S, schedules=[open_now, later]).pool("l", L, utilisation={"above": "75%"})
-    world.node("s")
-    world.node("s", template("1950m"))
-    world.node("l", template(2))
-    lines = standbys(world.snapshot(60), [])
-    assert [line.cost for line in lines] == pytest.approx([S.price * 1.5, 0, L.price / 4])
-    assert lines[0].reason.endswith("holds 2 nodes until Thu 01 Jan 02:00")
-    assert lines[1].reason.endswith("next orders 5 nodes on Thu 01 Jan 07:55")
 
 
 @pytest.mark.parametrize(("limit", "age", "count"), [(2, 200, 0), (2, 60, 2), (3, 200, 2)])

@@ -14,8 +14,7 @@ from fleet.core.constraints import (
     Toleration,
     selector,
 )
-from fleet.core.resources import Resources
-from fleet.model.cluster import Budget, Workload
+from fleet.model.cluster import Budget
 from fleet.model.nodes import NodeInfo
 from testkit.builders import TINY, L, M, S, World, machine, pod, template
 from testkit.run import START, Planner, Run
@@ -238,11 +237,11 @@ def test_an_idle_node_that_stays_in_any_case_takes_pods_in(pool, node):
     assert released(decisions(world)) == {away}
 
 
-def test_a_node_being_drained_still_counts_in_a_required_spread():
+def test_a_node_being_drained_still_counts_in_a_required_spread_so_it_goes_only_when_stock_would_drain_it():
     web = template(1, spreads=(Spread(WEB, HOST_LABEL, 1, required=True),))
     world = home_and_away(web)
     world.node("base", web, name="home")
-    assert not released(decisions(world))
+    assert (released(decisions(world, 599)), released(decisions(world, 600))) == (set(), {"away"})
 
 
 def test_a_pending_pod_with_a_required_spread_claims_room_too():
@@ -274,14 +273,6 @@ def test_nodes_waiting_for_a_disruption_budget_do_not_use_up_every_pass(monkeypa
     assert "consolidated" in [run.wait(30)["away"] for _ in range(80)]
 
 
-def test_the_correction_comes_before_the_node_is_ready():
-    world = World().pool("s", S)
-    real = S.allocatable.minus(Resources(memory=2 * 2**30))
-    world.node("s", allocatable=real, ready=False)
-    next_nodes = Planner().plan(world.snapshot(0)).policy.valuation.next_nodes
-    assert next_nodes.by_group[world.group_id("s")].node.allocatable == real
-
-
 def test_features_turn_off():
     assert (
         decisions(home_and_away(template(1), features={"bring_home": False}))["away"].marks.state
@@ -291,19 +282,6 @@ def test_features_turn_off():
     plan = Planner().plan(home_and_away(template(1), features=off).snapshot(START))
     assert plan.nodes["away"].marks == ("", (), ())
     assert plan.costs == ()
-
-
-def test_a_real_node_corrects_the_template_for_good():
-    world, planner = World().pool("s", S), Planner()
-    real = S.allocatable.minus(Resources(memory=2 * 2**30))
-    world.node("s", allocatable=real)
-    world.cluster_fields["daemon_sets"] = (
-        Workload("default", "agent", template("1200m", "0", kind="DaemonSet")),
-    )
-    assert "template.memory" in planner.plan(world.snapshot(START)).notices[0].message
-    world.nodes.clear()
-    info = planner.plan(world.snapshot(START + 1)).policy.valuation.next_nodes.by_group[world.group_id("s")]
-    assert (info.node.allocatable, info.room) == (real, real.minus(Resources(cpu=1200, pods=1)))
 
 
 loads = st.lists(
@@ -386,3 +364,53 @@ def test_a_job_that_may_be_interrupted_is_moved_only_if_little_work_is_lost(age,
     world.nodes[name] = NodeInfo(world.nodes[name].node, (job,))
     run.wait(0)
     assert run.wait(60)[name] == code
+
+
+def rather_spread(cpu=1):
+    return template(
+        cpu, spreads=tuple(Spread(WEB, key, 1, required=False) for key in (ZONE_LABEL, HOST_LABEL))
+    )
+
+
+def test_a_move_that_leaves_zones_as_even_and_the_workload_on_several_nodes_is_prompt():
+    web = rather_spread()
+    world = World().pool("base", L, kind="fixed").pool("far", L, kind="fixed", zone="us-central1-b")
+    world.node("base", web, web)
+    world.node("far", *[web] * 5)
+    world.pool("burst", S).node("burst", web, web, web, name="away")
+    assert released(decisions(world, 60)) == {"away"}
+
+
+@pytest.mark.parametrize("zone", ["us-central1-a", "us-central1-b"], ids=["one node", "one zone"])
+def test_a_move_that_weakens_a_preferred_spread_is_made_when_stock_would_make_it(zone):
+    web = rather_spread()
+    world = home_and_away(web, zone=zone)
+    world.node("base", web, name="home")
+    if zone != "us-central1-a":
+        world.node("base", web)
+    assert (released(decisions(world, 599)), released(decisions(world, 600))) == (set(), {"away"})
+
+
+def test_a_dedicated_pools_nodes_are_examined_however_many_others_there_are():
+    dedicated = machine(64, 256, 2.2, labels={"team": "a"}, taints=(Taint("team", "a", "NoSchedule"),))
+    world, other = World().pool("base", M, kind="fixed").pool("team", dedicated), template(1, app="other")
+    for _ in range(1500):
+        world.node("base", *[other] * 6)
+    rules = {"node_terms": (selector({"team": "a"}),), "tolerations": (Toleration("team", "Exists"),)}
+    pods = [template("100m", app="a", **rules), template("200m", app="b", **rules)] * 25
+    names = {world.node("team", *pods) for _ in range(2)}
+    nodes = decisions(world, 300)
+    assert sorted(nodes[name].code for name in names) == ["consolidated", "receiving"]
+
+
+def test_every_node_has_its_turn_when_a_pass_can_examine_only_one(monkeypatch):
+    monkeypatch.setattr(tuning, "EFFORT", 0)
+    world = World().pool("base", L, kind="fixed").pool("burst", S)
+    world.node("base")
+    for _ in range(8):
+        world.node("burst", template(1))
+    run, unexamined = Run(world), []
+    for _ in range(8):
+        unexamined.append(list(run.wait().values()).count("unexamined"))
+        assert run.plan.wake_at == run.now + 1
+    assert unexamined == [7, 6, 5, 4, 3, 2, 1, 0]

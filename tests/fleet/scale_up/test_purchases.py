@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.core.constraints import HOST_LABEL, HostPort, PodTerm, Spread
+from fleet.core.constraints import HOST_LABEL, HostPort, PodTerm, Spread, selector
 from fleet.scale_up.bounds import bounds
 from testkit.builders import L, S, World, pod, template
 from testkit.run import Planner
@@ -75,13 +75,12 @@ def test_while_a_node_boots_the_next_batch_has_two_seconds_to_gather():
     "fields",
     [
         {"inline_disks": True},
-        {"host_ports": (HostPort("TCP", 80),)},
+        {"device_claims": True},
         {"extended": (("acme/fpga", 1),)},
         {"pod_terms": (PodTerm((), (), HOST_LABEL, anti=True, required=True, namespace_selector=()),)},
-        {"spreads": (Spread((), HOST_LABEL, 1, required=True),)},
     ],
 )
-def test_the_autoscaler_is_left_to_judge_pods_that_need_more_than_room(fields):
+def test_the_autoscaler_is_left_to_buy_for_pods_that_the_ordered_nodes_may_not_take(fields):
     assert order_after_three(pod(template("10m", **fields), unschedulable=True)) == 7
 
 
@@ -123,3 +122,16 @@ def test_a_node_on_order_is_wanted_while_a_pod_or_a_minimum_needs_it(cpu, least,
     world.groups["s"]["target"] = 1
     world.cluster_fields["pending"] = (pod(template(cpu), unschedulable=True),)
     assert Planner().plan(world.snapshot(10)).policy.unwanted == (set() if wanted else {world.group_id("s")})
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"host_ports": (HostPort("TCP", 80),)},
+        {"spreads": (Spread(selector({"app": "one"}), HOST_LABEL, 1, required=True, min_domains=4),)},
+    ],
+)
+@pytest.mark.parametrize(("pods", "order"), [(3, 0), (4, 7)])
+def test_ordered_nodes_cover_only_as_many_pods_as_their_rules_allow(fields, pods, order):
+    one = template("10m", app="one", **fields)
+    assert order_after_three(*[pod(one, unschedulable=True) for _ in range(pods)]) == order
