@@ -1,10 +1,12 @@
-"""The manual's links lead somewhere, and it mentions every key of the configuration."""
+"""The manual's links lead somewhere, its paths exist, and it mentions every key and reason."""
 
 import json
 import re
 from pathlib import Path
 
 import pytest
+
+from fleet.model.reasons import Reason
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -28,3 +30,16 @@ def test_every_key_is_documented():
     keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     assert keys - words == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`(\w+/[\w/]+\.(?:py|csv))`", page.read_text())
+    assert [
+        path for path in paths if (ROOT / path.split("/")[0]).is_dir() and not (ROOT / path).exists()
+    ] == []
+
+
+def test_every_reason_has_a_row():
+    first_cells = re.findall(r"^\| (`.+?) \|", (ROOT / "docs/operating.md").read_text(), re.MULTILINE)
+    assert set(Reason) - set(re.findall(r"`([\w-]+)`", " ".join(first_cells))) == set()
