@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from fleet.capacity import schedules, standby
+from fleet.capacity import schedules
 from fleet.config import Config
 from fleet.config.pools import Pool
 from fleet.core import marks
@@ -17,7 +17,7 @@ from fleet.model.snapshot import Snapshot
 from fleet.plan import NodeDecision, NodeMarks, Plan
 from fleet.scale_up.bounds import Bounds
 from fleet.scale_up.choice import Choice
-from spillway import forecast, report
+from spillway import forecast, report, standby
 from spillway.terminal import counted
 
 _UNPLANNED = NodeDecision(NodeMarks(), Reason.UNPLANNED, "it has not been planned for yet")

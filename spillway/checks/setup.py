@@ -10,6 +10,7 @@ from fleet.config import Config
 from fleet.model import ca_flags
 from spillway import needs
 from spillway.checks import Finding, unless_any
+from spillway.checks.flags import objections
 
 
 def settings(config: Config, watching: bool) -> Iterator[Finding]:
@@ -41,7 +42,7 @@ def autoscaler(
 ) -> Iterator[Finding]:
     findings = [
         Finding("error" if each.serious else "warning", f"{name}: {each.problem}", each.remedy)
-        for each in ca_flags.objections(config, flags, holding)
+        for each in objections(config, flags, holding)
     ]
     try:
         if version.removeprefix("v").startswith("1."):

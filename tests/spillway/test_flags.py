@@ -6,6 +6,7 @@ import yaml
 
 from fleet.model import ca_flags
 from spillway import config_file
+from spillway.checks.flags import objections
 from testkit import tools
 
 
@@ -76,6 +77,4 @@ def test_the_real_autoscaler_takes_every_flag(install, spillway, binary):
 def test_objections_to_a_command_line(install, spillway, more, holding, serious):
     install.write(headroom=[{"name": "web", "cpu": 1, "pods": 1}])
     given = ca_flags.read_flags(f"{spillway('flags', '--in-pod').stdout} {more}".split())
-    assert [
-        each.serious for each in ca_flags.objections(config_file.load(install.path), given, holding)
-    ] == serious
+    assert [each.serious for each in objections(config_file.load(install.path), given, holding)] == serious

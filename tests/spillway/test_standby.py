@@ -2,9 +2,9 @@
 
 import pytest
 
-from fleet.capacity.standby import standbys
 from fleet.scheduling.allocatable import next_nodes
 from fleet.state import State
+from spillway.standby import standbys
 from testkit.builders import L, S, World, template
 from testkit.run import Planner
 
