@@ -89,7 +89,7 @@ def short_trace(seed: int) -> Trace:
     return Trace(tuple(row._replace(start=row.start / SQUEEZE, end=row.end / SQUEEZE) for row in rows))
 
 
-def site() -> estate.Estate:
+def small_estate() -> estate.Estate:
     """The pools that the demand curves are measured on, with fewer fixed nodes and shorter timers."""
     base, *elastic = estate.common_pools(E2_TYPES, fixed=FIXED_NODES)
     config = Config.model_validate({"project": "p", "pools": [base, *(pool | PACE for pool in elastic)]})
@@ -107,7 +107,7 @@ def _kind(machine: Machine) -> NodeKind:
 
 def replay(policy: str, binary: Path, logs: Path | None, seed: int) -> Tally:
     guard.install()
-    trace, machines = short_trace(seed), site().machines
+    trace, machines = short_trace(seed), small_estate().machines
     with (
         tempfile.TemporaryDirectory() as scratch,
         World(Path(tempfile.mkdtemp(prefix=f"{policy}-{seed}-", dir=logs or scratch)), binary) as world,
@@ -163,7 +163,7 @@ def _play(world: World, script: Script) -> None:
 
 def model(policy: str, seed: int) -> list[Tally]:
     """Timing and ties are left to chance, here as in the real programs, so the model is run several times."""
-    trace, pools, tallies = short_trace(seed), site(), []
+    trace, pools, tallies = short_trace(seed), small_estate(), []
     for number in range(MODEL_RUNS):
         simulation = Simulation(_jittered(trace, random.Random(number)), pools, number)
         run = simulation.run(UPSTREAM.get(policy) or Spillway(pools.config))

@@ -21,8 +21,10 @@ from aiohttp import web
 
 from controllers.extender import MAX_BODY, Extender
 from fleet.config.servers import Address
-from fleet.load.hot_nodes import Thermostat
-from fleet.model.nodes import Usage
+from fleet.load import hot_nodes
+from fleet.model.nodes import NodeInfo, Usage
+from fleet.scheduling.allocatable import next_nodes
+from fleet.state import State
 from testkit.builders import L, World, pod, template
 
 SIZES = (50, 500, 5000)
@@ -34,26 +36,27 @@ def name(index):
     return f"gke-production-pool-5f3c9a1e-{index:04}"
 
 
-def scene_of(size):
+def snapshot_of(size):
     """Half fixed and half elastic, with a quarter of the nodes over the threshold."""
     chance, templates = random.Random(1), [template("200m", app=f"app-{n}") for n in range(size // 2)]
     world = World(load={"source": "metrics-server", "cpu": "70%", "extender": {}})
     world.pool("base", L, "fixed").pool("burst", L, max=size)
     for index in range(size):
-        host = world.nodes[
+        info = world.nodes[
             world.node(("base", "burst")[index % 2], *chance.choices(templates, k=29), name=name(index))
         ]
         arrival = pod(chance.choice(templates), node=name(index), scheduled=NOW - 60)
-        world.nodes[name(index)] = type(host)(host.node, (*host.pods, arrival))
+        world.nodes[name(index)] = NodeInfo(info.node, (*info.pods, arrival))
     world.cluster_fields["usage"] = {n: Usage(chance.uniform(0.1, 0.9), 0.4, NOW) for n in world.nodes}
     return world.snapshot(NOW)
 
 
 async def serve_extender(size, replanning, pipe):
-    snapshot = scene_of(size)
-    heat = Thermostat().assess(snapshot)
+    snapshot = snapshot_of(size)
+    state = State().successor(NOW)
+    hot = hot_nodes.assess(snapshot, state, next_nodes(snapshot, state))
     gc.freeze()
-    extender = Extender(lambda: (copy.copy(snapshot) if replanning else snapshot, heat), clock=lambda: NOW)
+    extender = Extender(lambda: (copy.copy(snapshot) if replanning else snapshot, hot), clock=lambda: NOW)
     async with extender.serving(Address("127.0.0.1", 0)) as port:
         pipe.send(port)
         await asyncio.Event().wait()
@@ -103,11 +106,13 @@ def measure(size, verb, server, *arguments):
 
 def assess(size):
     """An ordinary pass, and one that relearns what each workload uses, as one does every minute."""
-    snapshot, thermostat, times = scene_of(size), Thermostat(), []
+    snapshot, state, times = snapshot_of(size), State(), []
     for step in (0, 1, 60):
         snapshot.now += step
+        state = state.successor(snapshot.now)
+        upcoming = next_nodes(snapshot, state)
         started = time.perf_counter()
-        thermostat.assess(snapshot)
+        hot_nodes.assess(snapshot, state, upcoming)
         times.append(1000 * (time.perf_counter() - started))
     return f"{times[1]:.0f} / {times[2]:.0f}"
 

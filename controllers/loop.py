@@ -1,4 +1,4 @@
-"""The control loop: see, plan, set_policy, act.
+"""The control loop: see, plan, hand the provider its policy, act.
 
 Every replica watches and plans, so that it can take over at once. Only the one whose autoscaler leads acts,
 and it knows that it is the one because only a leading autoscaler calls Refresh.

@@ -1,4 +1,4 @@
-"""A placeholder's template as a pod template that passes the restricted Pod Security Standard."""
+"""A placeholder's PodTemplate as a manifest that passes the restricted Pod Security Standard."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 """Keeps placeholder pods equal to a plan's reserves, as one Deployment for each template.
 
 A Deployment refills room the moment a real pod takes it, even while Spillway is down. It is named after its
-pod template, so a restart finds it again and a changed template is simply another Deployment.
+pod template, so a restart finds it again and any change makes another Deployment.
 """
 
 import hashlib

@@ -104,7 +104,7 @@ class Installation:
         self._plan_by(self.world.now + self.world.estate.timing.planning)
 
     def _fresh_policy(self) -> ProviderPolicy:
-        """On a quiet cluster the controllers keep the provider_policy current without planning again."""
+        """On a quiet cluster the controllers keep the provider's policy current without planning again."""
         if self.provider_policy.at != self.world.now:
             self.provider_policy = replace(self.provider_policy, at=self.world.now)
         return self.provider_policy

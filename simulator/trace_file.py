@@ -185,10 +185,8 @@ def _finished(rows: list[Row], notes: list[str]) -> Trace:
     if earliest <= first.start <= end <= min(latest, first.start + MAX_DAYS) and any(
         r.start % 1 for r in rows
     ):
-        provider_policy = "format them like 2026-01-05 08:00:00, or if they are seconds, count from 0"
-        raise TraceError(
-            first.line, f"times like {first.start:g} look like a spreadsheet's days; {provider_policy}"
-        )
+        advice = "format them like 2026-01-05 08:00:00, or if they are seconds, count from 0"
+        raise TraceError(first.line, f"times like {first.start:g} look like a spreadsheet's days; {advice}")
     if unended := [row for row in rows if row.end == LAST_TIME]:
         notes.append(f"Pods with no end run until the trace's last time: {_tally(unended)}.")
         rows = [row._replace(end=min(row.end, end)) for row in rows]

@@ -1,6 +1,6 @@
 """Rates solved from the per-type prices in google-cloud-pricing-cost-calculator's `pricing.yml`.
 
-Where every type of a series has the same template, the prices do not say how they split between CPU, memory and
+Where every type of a series has the same shape, the prices do not say how they split between CPU, memory and
 GPU. Then a usual split is assumed, which gives each of those types its exact price all the same.
 """
 
@@ -29,7 +29,7 @@ _HYPERDISK_BALANCED_SHARE = 0.08 / 0.125
 _GIB_PER_CPU_PRICE = 0.004237 / 0.031611
 """The usual split, N1's: a GiB costs this many vCPUs."""
 _USUAL_HOST_SHARE = {"a3": 0.1, "g4": 0.75}
-"""How much of a type's price is for its CPU and memory, in series with one template."""
+"""How much of a type's price is for its CPU and memory, in series with one shape."""
 _WHOLE_TYPES = ("f1-micro", "g1-small")
 _LEAST = 1e-6
 

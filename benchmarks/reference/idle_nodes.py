@@ -4,7 +4,7 @@ import itertools
 
 from benchmarks.reference.day import SOFT
 from benchmarks.reference.findings import AS_STOCK, BY_RULE, POD_FIT, WORSE, Finding
-from benchmarks.reference.record import NEVER, NodeDecision
+from benchmarks.reference.record import NEVER, Verdict
 from benchmarks.reference.stock_rule import LAG, SCAN, STEP, admits
 from benchmarks.reference.waits import allowance
 
@@ -42,7 +42,7 @@ def kept_nodes(record, rule):
 
 
 def _latest(history, at):
-    return next((each for each in reversed(history) if each.at <= at), NodeDecision(at, "", "no verdict"))
+    return next((each for each in reversed(history) if each.at <= at), Verdict(at, "", "no verdict"))
 
 
 def _in_outage(day, at):

@@ -54,7 +54,7 @@ class Node:
 
 
 @dataclass
-class NodeDecision:
+class Verdict:
     at: float
     node: str
     code: str
@@ -81,7 +81,7 @@ class Record:
     """Seconds since the epoch, to find a moment in the logs."""
     pods: list[Pod] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
-    verdicts: list[NodeDecision] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
     """Each change in what Spillway's /nodes said."""
     budgets: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
     """Each change in the disruptions that a workload's budget allowed."""

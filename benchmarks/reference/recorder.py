@@ -10,7 +10,7 @@ import requests
 
 from benchmarks.reference.day import ON_DEMAND, SPOT
 from benchmarks.reference.manifests import STARTUP_TAINT
-from benchmarks.reference.record import NEVER, SPILLWAY, Node, NodeDecision, Pod, Record
+from benchmarks.reference.record import NEVER, SPILLWAY, Node, Pod, Record, Verdict
 from testkit.kubelet import GPU
 from testkit.watch import Watch, is_ready, serving
 
@@ -152,7 +152,7 @@ class Recorder:
             said = node["code"], node["reason"]
             if self._said.get(node["name"]) != said:
                 self._said[node["name"]] = said
-                self.record.verdicts.append(NodeDecision(self.now(), node["name"], *said))
+                self.record.verdicts.append(Verdict(self.now(), node["name"], *said))
 
     def _stalled(self, seconds):
         self.record.load.stall = max(self.record.load.stall, seconds)

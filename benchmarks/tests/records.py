@@ -1,7 +1,7 @@
 """Small made-up records, at the real length of every timer."""
 
 from benchmarks.reference.day import FOUR, POOLS, Day, Step, Timers
-from benchmarks.reference.record import NEVER, Node, NodeDecision, Pod, Record
+from benchmarks.reference.record import NEVER, Node, Pod, Record, Verdict
 
 LENGTH = 2000.0
 
@@ -17,7 +17,7 @@ class Side:
     def node(self, name, created=0.0, zone="a", says="minimum", reason="", **more):
         node = Node(name, "standard", zone, FOUR, created, usable=created + 60, **more)
         self.record.nodes.append(node)
-        self.record.verdicts.append(NodeDecision(created, name, says, reason))
+        self.record.verdicts.append(Verdict(created, name, says, reason))
         return node
 
     def pod(self, workload, node, created=60.0, wait=0.0, **more):

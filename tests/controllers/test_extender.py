@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from controllers.extender import MAX_BODY, MAX_NODES, Extender
 from fleet.config.servers import Address
-from fleet.load.exemptions import CRITICAL
+from fleet.core.constraints import SYSTEM_PRIORITY
 from fleet.load.scoring import TOP, Ranker, spread
 from fleet.model.nodes import NodeInfo
 from fleet.tuning import CLAIM_LIFE
@@ -20,8 +20,8 @@ from tests.fleet.load.room import START, Room
 
 
 def ranker_of(room, ranker=None):
-    ranker, heat = ranker or Ranker(), room.assess()
-    ranker.update(room.snapshot(room.now), heat, room.now)
+    ranker, hot_nodes = ranker or Ranker(), room.assess()
+    ranker.update(room.snapshot(room.now), hot_nodes, room.now)
     return ranker
 
 
@@ -106,7 +106,7 @@ def test_when_every_node_is_busy_the_least_busy_passes():
 
 @pytest.mark.parametrize(
     ("settings", "traits"),
-    [({"mode": "soft"}, {}), ({}, {"kind": "DaemonSet"}), ({}, {"priority": CRITICAL})],
+    [({"mode": "soft"}, {}), ({}, {"kind": "DaemonSet"}), ({}, {"priority": SYSTEM_PRIORITY})],
 )
 def test_the_filter_spares_soft_mode_and_system_pods(settings, traits):
     ranker = ranker_of(with_nodes({"a": 0.95, "b": 0.1}, **settings))
@@ -143,8 +143,8 @@ CALL = {"Pod": POD, "Nodes": None, "NodeNames": ["a", "b"]}
 @pytest.fixture
 async def served():
     room = with_nodes({"a": 0.77, "b": 0.01})
-    heat = room.assess()
-    room.latest = room.snapshot(START), heat
+    hot_nodes = room.assess()
+    room.latest = room.snapshot(START), hot_nodes
     extender = Extender(lambda: room.latest, clock=lambda: room.now)
     async with (
         extender.serving(Address("127.0.0.1", 0)) as port,

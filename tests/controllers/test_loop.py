@@ -133,7 +133,7 @@ async def test_holds_stay_while_their_mig_cannot_be_read(start, admin):
     assert marks.DELETION_COST in annotations(admin, "pods/web")
 
 
-async def test_advice_is_no_newer_than_the_view(start, admin, link, monkeypatch):
+async def test_the_policy_is_no_newer_than_the_view(start, admin, link, monkeypatch):
     monkeypatch.setattr(loop, "FRESH_FOR", 2)
     replica = start()
     await soon(lambda: annotations(admin, "pods/web"))

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from controllers.objects import read_budget, read_node, read_pod, read_workload
 from fleet.core import marks
-from fleet.core.constraints import ZONE_LABEL, PodTerm, Spread, matches, selector
+from fleet.core.constraints import ZONE_LABEL, HostPort, PodTerm, Spread, matches, selector
 from fleet.model.pods import Owner
-from fleet.scheduling.filters import suits
+from fleet.scheduling.filters import selects
 
 SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -51,7 +51,7 @@ def test_a_daemon_sets_pods_share_one_shape_once_they_are_bound():
         return pod("DaemonSet", affinity=node_affinity(term), **spec).template
 
     assert pinned("a", nodeName="a") is pinned("b", nodeName="b")
-    assert [suits(pinned("a"), {}, (), name) for name in "ab"] == [True, False]
+    assert [selects(pinned("a").node_terms, {}, name) for name in "ab"] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -84,15 +84,15 @@ def test_sidecars_init_containers_and_overhead_are_counted():
     ],
 )
 def test_local_storage_is_what_the_autoscaler_calls_so(volume, safe, local):
-    template = pod(annotations={f"{SAFE}-local-volumes": safe}, volumes=[{"name": "v"} | volume]).template
-    assert (template.local_storage, template.claims) == (local, "persistentVolumeClaim" in volume)
+    read = pod(annotations={f"{SAFE}-local-volumes": safe}, volumes=[{"name": "v"} | volume])
+    assert (read.template.local_storage, bool(read.claims)) == (local, "persistentVolumeClaim" in volume)
 
 
 def test_the_node_selector_binds_every_affinity_term_and_an_empty_term_matches_nothing():
     terms = [{"matchExpressions": [{"key": "disk", "operator": "Exists"}]}, {}]
     template = pod(nodeSelector={"team": "a"}, affinity=node_affinity(*terms)).template
     nodes = [{"team": "a", "disk": "ssd"}, {"team": "a"}, {"disk": "ssd"}]
-    assert [suits(template, labels, ()) for labels in nodes] == [True, False, False]
+    assert [selects(template.node_terms, labels) for labels in nodes] == [True, False, False]
 
 
 def test_pod_affinity_and_spread_keep_their_scope():
@@ -103,7 +103,7 @@ def test_pod_affinity_and_spread_keep_their_scope():
         topologySpreadConstraints=[spread | {"maxSkew": 2, "whenUnsatisfiable": "ScheduleAnyway"}],
     ).template
     local = PodTerm(selector({"app": "db"}), ("shop",), ZONE_LABEL, anti=True, required=True)
-    assert template.pod_terms == (local, local._replace(namespaces=None))
+    assert template.pod_terms == (local, local._replace(namespaces=(), namespace_selector=()))
     assert template.spreads == (Spread(selector({"app": "web"}), ZONE_LABEL, 2, required=False),)
 
 
@@ -131,7 +131,7 @@ def test_a_template_gets_the_defaults_that_its_pods_will():
         "status": {"desiredNumberScheduled": 7},
     }
     workload = read_workload("DaemonSet", json.dumps(body).encode())
-    assert (workload.template.requests.cpu, workload.template.host_ports) == (2000, (("UDP", 53),))
+    assert (workload.template.requests.cpu, workload.template.host_ports) == (2000, (HostPort("UDP", 53),))
     assert workload.replicas == 7
 
 
@@ -162,7 +162,7 @@ _JSON = st.recursive(
 
 
 @given(_JSON, st.sampled_from([read_pod, read_node, read_budget]))
-def test_any_json_is_read_or_refused_as_the_mirror_expects(body, read):
+def test_any_json_is_read_or_refused_as_the_informer_expects(body, read):
     with contextlib.suppress(ValueError, msgspec.DecodeError):
         assert isinstance(read(json.dumps(body).encode()).name, str)
 
@@ -176,8 +176,8 @@ def test_a_pod_that_has_other_arrangements_for_a_node_says_so():
 
 @pytest.mark.parametrize("claim", [{"resourceClaimName": "c"}, {"source": {"resourceClaimName": "c"}}])
 def test_a_device_claim_counts_as_a_claim(claim):
-    assert pod(resourceClaims=[{"name": "gpu"} | claim]).template.claims
-    assert not pod().template.claims
+    assert pod(resourceClaims=[{"name": "gpu"} | claim]).template.device_claims
+    assert not pod().template.device_claims
 
 
 def test_a_pod_that_says_it_is_a_daemon_comes_and_goes_with_its_node():

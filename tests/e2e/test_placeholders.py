@@ -4,12 +4,13 @@ import pytest
 
 from controllers import kube, placeholders
 from controllers.placeholders import RECHECK, Placeholders
-from fleet.capacity.headroom import NAMESPACE, Reserver
+from fleet.capacity.headroom import NAMESPACE
 from fleet.config.servers import Kubernetes
 from fleet.core.constraints import HOST_LABEL, NAME_FIELD, PodTerm, Requirement, Toleration, selector
 from fleet.model.cluster import Workload
 from testkit.builders import S, World, template
 from testkit.kube import KubeError
+from testkit.run import Planner
 from testkit.world import pod_template
 
 WEB = {"name": "web", "cpu": "600m", "pods": 2}
@@ -22,7 +23,7 @@ PICKY = template(
         (Requirement(NAME_FIELD, "In", ("n1",)), Requirement("a", "Exists")),
     ),
     tolerations=(Toleration("team", "Equal", "shop", "NoSchedule"), Toleration("", "Exists")),
-    pod_terms=(PodTerm(selector({"app": "web"}), None, HOST_LABEL, True, True),),
+    pod_terms=(PodTerm(selector({"app": "web"}), (), HOST_LABEL, True, True, namespace_selector=()),),
 )
 
 
@@ -30,7 +31,7 @@ def planned(*entries):
     world = World(headroom=entries).pool("s", S)
     world.cluster_fields["deployments"] = (Workload("default", "picky", PICKY, 1),)
     snapshot = world.snapshot(0)
-    return snapshot.config, Reserver().reserves(snapshot)
+    return snapshot.config, Planner().plan(snapshot).reserves
 
 
 def connect(api_server, user="spillway"):

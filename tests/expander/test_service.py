@@ -7,14 +7,16 @@ import threading
 
 import grpc
 import pytest
-from fleet.model.plan import Room
 
 from expander import server, service
 from expander.offers import read_offers
 from expander.service import Expander
 from fleet.core.quantity import MIB
 from fleet.core.resources import Resources
+from fleet.cost.objective import Valuation
 from fleet.plan import ProviderPolicy
+from fleet.scheduling.allocatable import next_nodes
+from fleet.state import State
 from protos import kube_pb2
 from protos.expander_pb2 import BestOptionsRequest, Option
 from protos.objects import pod_bytes
@@ -75,10 +77,12 @@ async def test_zones_even_out_though_real_nodes_report_less(serve):
     world = World()
     for zone in "abc":
         world.pool(zone, S, zone=f"us-central1-{zone}")
-    world.node("a")
-    world.node("a")
     observed = S.allocatable.minus(Resources(memory=410 * MIB))
-    stub = await serve(expander(world, ProviderPolicy(rooms={world.group_id("a"): Room(observed, observed)})))
+    world.node("a", allocatable=observed)
+    world.node("a", allocatable=observed)
+    corrected = next_nodes(world.snapshot(10_000), State())
+    assert corrected.by_group[world.group_id("a")].free == observed
+    stub = await serve(expander(world, ProviderPolicy(valuation=Valuation(corrected))))
     for _ in range(4):
         (pool,) = await answer(stub, ask(world, [cores(3)]))
         world.node(pool)

@@ -1,8 +1,10 @@
 import pytest
-from fleet.model.plan import Room
 
 from fleet.core.resources import Resources
+from fleet.cost.objective import Valuation
+from fleet.model.nodes import Node, NodeInfo
 from fleet.plan import ProviderPolicy
+from fleet.scheduling.allocatable import NextNodes
 from provider.refusals import Refused
 from provider.view import Census
 from sandbox.emulator import instance_template
@@ -167,7 +169,8 @@ def test_real_nodes_correct_the_template_but_not_the_machine(rig):
     provider = rig.start(elastic("burst", A))
     machine = rig.group(A).machine
     real = machine.allocatable.minus(Resources(memory=2 << 30))
-    provider.set_policy(ProviderPolicy(at=rig.now, rooms={A: Room(real, real)}))
+    next_nodes = NextNodes({A: NodeInfo(Node(A, real, machine.capacity), ())})
+    provider.set_policy(ProviderPolicy(at=rig.now, valuation=Valuation(next_nodes)))
     assert (rig.report(A).template.allocatable, rig.group(A).machine) == (real, machine)
 
 

@@ -51,17 +51,19 @@ def test_no_job_is_evicted_though_some_land_on_a_node_as_it_is_released(seed):
 
 
 def test_the_planner_sees_pending_pods_deployments_and_its_own_marks():
-    scenes = []
+    clusters = []
     spillway(
-        simulation([row(0, HOUR, 3, "web")] * 2, fixed=1), lambda snapshot, _: scenes.append(snapshot.cluster)
+        simulation([row(0, HOUR, 3, "web")] * 2, fixed=1),
+        lambda snapshot, _: clusters.append(snapshot.cluster),
     )
-    assert [pod.unschedulable for pod in scenes[0].pending] == [True]
-    assert [(each.name, each.replicas) for each in scenes[0].deployments] == [("web", 2)]
-    states = [host.node.annotations.get(marks.STATE) for c in scenes for host in c.nodes.values()]
+    assert [pod.unschedulable for pod in clusters[0].pending] == [True]
+    assert [(each.name, each.replicas) for each in clusters[0].deployments] == [("web", 2)]
+    states = [info.node.annotations.get(marks.STATE) for c in clusters for info in c.nodes.values()]
     assert {marks.HELD, marks.RELEASED} <= set(states)
-    fixed = next(iter(scenes[0].hosts))
+    fixed = next(iter(clusters[0].nodes))
     assert (
-        scenes[1].hosts[fixed] is scenes[2].hosts[fixed] or scenes[2].hosts[fixed] is scenes[3].hosts[fixed]
+        clusters[1].nodes[fixed] is clusters[2].nodes[fixed]
+        or clusters[2].nodes[fixed] is clusters[3].nodes[fixed]
     )
 
 
