@@ -75,7 +75,7 @@ def test_the_same_trace_gives_the_same_decisions_wherever_objects_lie_in_memory(
     def mixes():
         plans = []
         spillway(simulation(rows), lambda _, plan: plans.append(plan))
-        return [[kind.requests for kind in plan.policy.mix] for plan in plans]
+        return [[each.template.requests for each in plan.policy.valuation.mix] for plan in plans]
 
     assert mixes() == mixes() == mixes()
 
