@@ -21,6 +21,8 @@ SECTIONS = {
         "serve": "Serve the provider and the expander, and steer the cluster.",
         "status": "Show pools, cost, waste and failures.",
         "explain": "Say why a pool was chosen, or why a node is still there.",
+        "dump": "Save the latest planning pass to a file.",
+        "replay": "Plan again from such a file, offline.",
         "cleanup": "Take Spillway's marks off the cluster.",
     },
 }

@@ -13,7 +13,7 @@ from fleet.model.groups import Group
 from fleet.model.reasons import Notice
 from provider.billing import PriceUpdater
 from provider.core import Provider
-from spillway import needs, report, survey
+from spillway import dump_file, needs, report, survey
 from spillway.reload import Reloader
 from spillway.survey import Survey
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 ACTIVE_WITHIN = 30.0
 """With no cluster, a replica counts as active for this long after the autoscaler's last loop."""
+
+
+class NoPass(Exception):
+    """There is no planning pass to dump. The message says why."""
 
 
 class ExpanderUse:
@@ -106,6 +110,14 @@ class Monitor:
             if not pool or any(score.pool == pool for score in decision.choice.scores)
         ]
         return report.Decisions(time.time(), [survey.decision(d.at, d.choice) for d in kept[:last]])
+
+    def dump(self) -> bytes:
+        """Raises NoPass."""
+        if self.steering is None:
+            raise NoPass("it watches no cluster, so it makes no plans; set kubernetes.kubeconfig")
+        if (last := self.steering.controllers.last) is None:
+            raise NoPass("its first plan is not made yet; try again, or see its log")
+        return dump_file.write(last.snapshot, last.state, last.plan)
 
     def _survey(self) -> Survey | None:
         last = self.steering.controllers.last if self.steering else None

@@ -1,7 +1,8 @@
-"""How `status` and `explain` reach a running Spillway."""
+"""How `status`, `explain` and `dump` reach a running Spillway."""
 
 import http.client
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -9,10 +10,16 @@ from urllib.parse import urlencode, urlsplit
 import click
 import msgspec
 
+from spillway.terminal import harmless
+
 DEFAULT_URL = "http://127.0.0.1:9090"
 DEFAULT_FILE = Path("spillway.yaml")
 MAX_REPLY = 64 * 2**20
 TIMEOUT = 10.0
+MAX_DUMP = 512 * 2**20
+DUMP_TIMEOUT = 300.0
+DUMP_TYPE = "application/gzip"
+_REMEDY = "check that `spillway serve` is running, or give its http.listen with --url"
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,21 +58,40 @@ def locate(url: str | None, path: Path | None) -> str:
 
 
 def fetch(url: str, page: str, kind: type[T], /, **query: str) -> T:
-    remedy = "check that `spillway serve` is running, or give its http.listen with --url"
+    _, body = _get(url, f"{page}?{urlencode(query)}", TIMEOUT, MAX_REPLY)
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError:
+        raise _stranger(url) from None
+
+
+def fetch_dump(url: str) -> bytes:
+    reply, body = _get(url, "dump", DUMP_TIMEOUT, MAX_DUMP)
+    if reply.status in (403, 409):
+        raise click.ClickException(
+            f"{url} gives no dump: {harmless(body[:300].decode(errors='replace').strip())}"
+        )
+    if reply.status != 200 or reply.getheader("Content-Type") != DUMP_TYPE:
+        raise _stranger(url)
+    if reply.length or len(body) == MAX_DUMP:
+        raise Unreachable(f"the answer from {url} was cut short; try again, or see its log")
+    return body
+
+
+def _get(url: str, target: str, timeout: float, most: int) -> tuple[http.client.HTTPResponse, bytes]:
     try:
         parts = urlsplit(url)
         connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        connection = connect(parts.netloc, timeout=TIMEOUT)
-        try:
-            connection.request("GET", f"{parts.path.rstrip('/')}/{page}?{urlencode(query)}")
+        with closing(connect(parts.netloc, timeout=timeout)) as connection:
+            connection.request("GET", f"{parts.path.rstrip('/')}/{target}")
             reply = connection.getresponse()
             if reply.status == 429 or reply.status >= 500:
                 raise Unreachable(f"{url} answers with HTTP {reply.status}; try again, or see its log")
-            return msgspec.json.decode(reply.read(MAX_REPLY), type=kind)
-        finally:
-            connection.close()
-    except msgspec.DecodeError:
-        raise Unreachable(f"what answers at {url} is not this release of Spillway; {remedy}") from None
+            return reply, reply.read(most)
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = getattr(error, "strerror", None) or type(error).__name__
-        raise Unreachable(f"no answer from {url} ({cause}); {remedy}") from None
+        raise Unreachable(f"no answer from {url} ({cause}); {_REMEDY}") from None
+
+
+def _stranger(url: str) -> Unreachable:
+    return Unreachable(f"what answers at {url} is not this release of Spillway; {_REMEDY}")

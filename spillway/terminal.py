@@ -1,20 +1,32 @@
 """How commands print. Colour appears only on a terminal, and never when NO_COLOR is set."""
 
+import io
 import json
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
+_UNWRAPPED = 10**6
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+class BadInput(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(harmless(message))
+
+
 class Styled(str):
-    """Text that keeps its plain length, so that columns line up."""
+    """Text that is coloured only as it is printed, after its own control codes are disarmed."""
 
     style: dict[str, Any]
 
@@ -67,7 +79,7 @@ def heading(text: str) -> None:
 
 def item(mark: str, text: str) -> None:
     """A mark, then text that wraps beneath itself on a terminal and stays on one line for grep."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10**6
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNWRAPPED
     lines = textwrap.wrap(
         text, max(width - len(mark) - 2, 30), break_long_words=False, break_on_hyphens=False
     )
@@ -77,15 +89,45 @@ def item(mark: str, text: str) -> None:
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A title that starts with `>` aligns its column right. Columns with nothing in them are left out."""
-    kept = [index for index in range(len(columns)) if any(row[index] for row in rows)]
-    lines = [[faint(title.lstrip(">").upper()) for title in columns], *rows]
-    widths = {index: max(len(line[index]) for line in lines) for index in kept}
+    from rich.console import Console  # Here, so that a command with no table to print starts sooner.
+    from rich.table import Table
+    from rich.text import Text
 
-    def cell(text: str, index: int) -> str:
-        padding = " " * (widths[index] - len(text))
-        return padding + _painted(text) if columns[index].startswith(">") else _painted(text) + padding
+    grid, stacks = Table.grid(padding=(0, 2)), []
+    for title, *cells in zip(columns, *rows, strict=True):
+        if any(cells):
+            grid.add_column(justify="right" if title.startswith(">") else "left", no_wrap=True)
+            stacks.append(
+                Text.from_ansi("\n".join(map(_painted, [faint(title.lstrip(">").upper()), *cells])))
+            )
+    # Each column is one tall cell, which rich lays out four times as fast as a cell for each value.
+    grid.add_row(*stacks)
+    page = io.StringIO()
+    Console(file=page, width=_UNWRAPPED, height=1, color_system="standard").print(grid)
+    click.echo("\n".join(line.rstrip() for line in page.getvalue().splitlines()))
 
-    click.echo("\n".join("  ".join(cell(line[index], index) for index in kept).rstrip() for line in lines))
+
+@contextmanager
+def progress(verb: str) -> Iterator[Callable[[str, float], None]]:
+    """Takes a stage and its share done. Standard error gets a bar on a terminal, and a few lines in a log."""
+    due = time.monotonic() + 2
+
+    def log(stage: str, done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 5
+            click.echo(harmless(f"{verb} {stage}: {done:.0%}"), err=True)
+
+    if not sys.stderr.isatty():
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(verb, total=1)
+        yield lambda stage, done: bar.update(task, description=harmless(f"{verb} {stage}"), completed=done)
 
 
 def print_json(value: Any) -> None:

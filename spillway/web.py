@@ -1,6 +1,7 @@
-"""The HTTP listener. It answers GET alone, changes nothing, and shows no secret and no part of the file."""
+"""The HTTP listener. It answers GET alone, changes nothing, and shows no secret."""
 
 import asyncio
+import ipaddress
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -11,7 +12,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from fleet.config.servers import Address
-from spillway.monitor import Monitor
+from spillway.monitor import Monitor, NoPass
+from spillway.remote import DUMP_TYPE
 
 MAX_LINE = 8190
 MAX_HEADERS = 100
@@ -24,6 +26,7 @@ class _Pages:
         self._monitor, self._registry, self._unready = monitor, registry, unready
         self.worker = ThreadPoolExecutor(1, "reports")
         self._queue = asyncio.Semaphore(MAX_WAITING)
+        self._dumping = asyncio.Lock()
 
     async def healthz(self, _: web.Request) -> web.Response:
         # A part that dies ends the process, and a restart cures no outage elsewhere. To answer is to be well.
@@ -48,6 +51,19 @@ class _Pages:
         if not last.isdecimal() or len(last) > 100:
             raise web.HTTPBadRequest(text="last must be a whole number\n")
         return await self._json(lambda: self._monitor.decisions(request.query.get("pool", ""), int(last)))
+
+    async def dump(self, request: web.Request) -> web.Response:
+        # It lists every pod and takes seconds to build, and this port is open to whatever scrapes metrics.
+        if not (request.remote and ipaddress.ip_address(request.remote).is_loopback):
+            raise web.HTTPForbidden(text="it is served on loopback only; use kubectl exec or port-forward\n")
+        if self._dumping.locked():
+            raise web.HTTPTooManyRequests(headers={"Retry-After": "5"})
+        async with self._dumping:
+            try:
+                # Not on the reports' worker, where the metrics would wait for it.
+                return web.Response(body=await asyncio.to_thread(self._monitor.dump), content_type=DUMP_TYPE)
+            except NoPass as error:
+                raise web.HTTPConflict(text=f"{error}\n") from None
 
     async def _json(self, build: Callable[[], msgspec.Struct]) -> web.Response:
         return await self._built(lambda: msgspec.json.encode(build()), "application/json")
@@ -78,8 +94,8 @@ async def serving(
     """Yields the port. Raises OSError if it cannot be had."""
     pages = _Pages(monitor, registry, unready)
     app = web.Application(middlewares=[_no_bodies])
-    for page in (pages.healthz, pages.readyz, pages.metrics, pages.status, pages.nodes, pages.decisions):
-        app.router.add_get(f"/{page.__name__}", page)
+    for name in ("healthz", "readyz", "metrics", "status", "nodes", "decisions", "dump"):
+        app.router.add_get(f"/{name}", getattr(pages, name))
     runner = web.AppRunner(
         app,
         access_log=None,

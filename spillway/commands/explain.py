@@ -57,7 +57,7 @@ def command(name: str | None, url: str | None, path: Path | None, last: int, as_
         say(f"The autoscaler has not offered {name or 'any pool'} for a scale-up lately.")
     if nodes:
         terminal.heading("Why its nodes are there" if name else "Why the elastic nodes are there")
-        _show_reasons(nodes)
+        show_reasons(nodes, "name one, or see them all with --json")
     if standbys:
         terminal.heading("Kept ready")
         show_standbys(standbys)
@@ -137,11 +137,11 @@ def _option_row(option: report.OptionReport, decision: report.DecisionReport) ->
     return " ", *cells, f"${extra:.4f}/h more" if extra >= 0.00005 else "a tie"
 
 
-def _show_reasons(nodes: list[report.NodeReport]) -> None:
+def show_reasons(nodes: list[report.NodeReport], hint: str) -> None:
     shown = sorted(nodes, key=lambda node: -node.cost)[:SHOWN_NODES]
     terminal.table(
         ("node", "state", ">cost/h", "why"),
         [(node.name, node.state, dollars(node.cost) if node.cost else "", node.reason) for node in shown],
     )
     if more := len(nodes) - len(shown):
-        say(faint(f"and {more:,} more; name one, or see them all with --json"))
+        say(faint(f"and {more:,} more; {hint}"))

@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-import sys
-import time
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,34 +11,10 @@ from simulator import estate, invented, report, summary, trace_file
 from simulator.comparison import TUNED, compare
 from simulator.engine import Simulation
 from spillway import config_file, terminal
+from spillway.terminal import BadInput
 
 EXAMPLE_FIXED_NODES = 3
 MOST_FIXED_NODES = 5000
-
-
-class BadInput(click.ClickException):
-    exit_code = 2
-
-    def __init__(self, message: str) -> None:
-        super().__init__(terminal.harmless(message))
-
-
-class Progress:
-    """On standard error once a run proves long: a changing line on a terminal, a few lines in a log."""
-
-    def __init__(self) -> None:
-        self.live = sys.stderr.isatty()
-        self.next_at = time.monotonic() + (0.5 if self.live else 2.0)
-
-    def __call__(self, stage: str, done: float) -> None:
-        if time.monotonic() >= self.next_at:
-            self.next_at = time.monotonic() + (0.1 if self.live else 5.0)
-            text = f"Simulating {stage}: {done:.0%}"
-            click.echo(f"\r{text}\x1b[K" if self.live else text, nl=not self.live, err=True)
-
-    def clear(self) -> None:
-        if self.live:
-            click.echo("\r\x1b[K", nl=False, err=True)
 
 
 def _sizes(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
@@ -106,11 +80,8 @@ def command(
         misfits = summary.describe_misfits(simulation.misfits)
         raise BadInput(f"no pod fits any pool: {misfits}. Check the units, and the pools' sizes and taints")
 
-    progress = Progress()
-    try:
+    with terminal.progress("Simulating") as progress:
         comparison = compare(simulation, whole_grid, progress)
-    finally:
-        progress.clear()
     notes = [*summary.findings(comparison), *reading.notes, *pools.notes]
     if as_json:
         terminal.print_json(summary.as_json(comparison, notes))
