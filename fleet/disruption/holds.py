@@ -92,24 +92,23 @@ def objection(review: Review, info: NodeInfo, trial: Trial, saving: float) -> Wh
             Reason.INCOMPATIBLE, f"pod {trial.stuck[0].key} could land where it does not work: {trial.fault}"
         )
     if trial.stuck:
-        return needed_by(review, trial.stuck[0])
+        return _needed_by(review, trial.stuck[0])
     if trial.moves and saving <= tuning.LEAST_SAVING * info.price:
         return Why(Reason.NO_SAVING, "its pods would only move to an idle node that costs as much")
     return review.objection([info], trial.moves)
 
 
-def needed_by(review: Review, pod: Pod) -> Why:
+def doubt(trial: Trial) -> Why | None:
+    text = "needs it: elsewhere it might find no room, or none that suits its preferences as well"
+    return Why(Reason.NEEDED, f"pod {trial.doubt.key} {text}") if trial.doubt else None
+
+
+def _needed_by(review: Review, pod: Pod) -> Why:
     template = pod.template
     if template.placeholder:
         return Why(Reason.NEEDED, f"it keeps headroom {template.labels[marks.PLACEHOLDER]} free")
-    rules = (
-        template.node_terms,
-        template.preferred_node_terms,
-        template.pod_terms,
-        template.spreads,
-        pod.claims,
-    )
-    why = " that its affinity, spread or volumes allow" * any((*rules, template.host_ports))
+    rules = template.node_terms, template.pod_terms, template.spreads, template.host_ports, pod.claims
+    why = " that its affinity, spread or volumes allow" * any(rules)
     why += ", with some to spare since a move failed" * (template.workload in review.trials.margins)
     return Why(Reason.NEEDED, f"pod {pod.key} needs it: no other node has room for it{why}")
 

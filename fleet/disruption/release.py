@@ -88,27 +88,24 @@ class _Weighing:
 
     def decide(self, info: NodeInfo, replaced: bool) -> Why | None:
         """Release the node, or say why not."""
-        review, now, last, timers = (
-            self._review,
-            self._state.now,
-            self.last(info),
-            self._state.timers[info.name],
-        )
-        blocker = review.blockers.lasting.get(info.name)
+        review, now, last = self._review, self._state.now, self.last(info)
+        timers, blocker = self._state.timers[info.name], review.blockers.lasting.get(info.name)
         if why := holds.reserved(review, info):
             if not info.evictees:  # Unless the pod does land, the node has been idle all along.
                 timers.unneeded, timers.aboard = last.unneeded, frozenset()
             return blocker or why
         if info.evictees and not review.simulation.room_beside([info]).holds(info.needs):
             return blocker or _NO_ROOM
-        trial = review.trials.drain([info])
+        quick = len(review.snapshot.nodes) > tuning.SCORED_NODES
+        trial = review.trials.drain([info], quick=quick)
         kept = () if replaced else dict.fromkeys([move.to for move in trial.moves])
         saving = info.price - sum([holds.idle_price(review, each.info) for each in kept])
         if why := holds.objection(review, info, trial, saving):
+            if why.code is Reason.NO_SAVING:  # The idle node is about to go, and this one's wait goes on.
+                timers.unneeded, timers.underused = last.unneeded, last.underused
             return blocker or why
         stock = self._would_stock(info)
-        doubt = holds.needed_by(review, trial.doubt) if trial.doubt else None
-        if not stock and (why := blocker or doubt or review.availability.lasting(info)):
+        if not stock and (why := blocker or holds.doubt(trial) or review.availability.lasting(info)):
             wait = quantity.show_seconds(_stock_wait(info))
             until = f"; it goes once it has been under half full, with nothing bought, for {wait}"
             return blocker or why._replace(text=why.text + until)
@@ -117,7 +114,11 @@ class _Weighing:
         timers.unneeded = now if joined else min(last.unneeded, timers.underused, now)
         settled = replaced or (last.released <= now and not joined)
         why = None if settled else self._wait(info, trial.moves, saving, stock)
-        if why := why or holds.stopping(review, info) or review.queue(info, stock) or self._refusal(info):
+        why = why or holds.stopping(review, info) or review.queue(info, stock)
+        if quick and not why:  # In a large cluster, the other orders are tried only when all else is settled.
+            full = review.trials.drain([info])
+            why = holds.objection(review, info, full, saving) or (None if stock else holds.doubt(full))
+        if why := why or self._refusal(info):
             return why
         timers.aboard = aboard
         timers.closed = min(last.closed, now) if marks.CLOSED in info.node.taints else NEVER

@@ -32,8 +32,10 @@ class Trials:
     def __init__(self, simulation: Simulation, hot_nodes: HotNodes, margins: Mapping[str, int]) -> None:
         self.simulation, self.hot_nodes, self.margins = simulation, hot_nodes, margins
 
-    def drain(self, infos: Sequence[NodeInfo], new: Sequence[SimulatedNode] = ()) -> Trial:
-        """Try emptying some nodes, both at once and in the order given. Nothing changes."""
+    def drain(
+        self, infos: Sequence[NodeInfo], new: Sequence[SimulatedNode] = (), quick: bool = False
+    ) -> Trial:
+        """Try emptying some nodes, at once and in the order given. If `quick`, only the largest pod first."""
         lots = [sorted(info.evictees, key=_SIZE) for info in infos]
         pods = sorted(chain(*lots), key=_SIZE)
         if not pods:
@@ -49,12 +51,7 @@ class Trials:
         if extra and (tight := self.run(pods[::-1] + extra, infos, new)).stuck:
             return tight
         alike = pods[0].template.requests == pods[-1].template.requests
-        # Nor can the order matter where many nodes have room for the largest pod.
-        for order in (
-            ()
-            if alike or self.simulation.choices(pods[-1]) > tuning.SCORED_NODES + len(pods)
-            else (pods, *_in_turn(lots))
-        ):
+        for order in () if alike or quick else (pods, *_in_turn(lots)):
             other = self.run(order, infos, new)
             if other.fault:
                 return other

@@ -1,1 +1,1 @@
-"""Pods, nodes and groups, and the plan that is made of them."""
+"""Pods, nodes and groups, as decisions see them."""

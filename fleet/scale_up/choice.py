@@ -166,8 +166,10 @@ class _Basket:
             chosen = np.unpackbits(bytes_, count=len(self._requests), bitorder="little")
             self._demands[pods] = Resources(*map(int, chosen @ self._requests))
         if (key := (option.offer.group, pods)) not in self._costs:
-            share = _fill(self._demands[pods], option.room) / (_fill(option.demand, option.room) or 1.0)
-            count = max(1, math.ceil(option.offer.count * share - _SAME))
+            # Its last node may be nearly empty, so only the others say how well such pods pack.
+            fill = _fill(self._demands[pods], option.room)
+            full = (option.offer.count - 1) * fill / (_fill(option.demand, option.room) or 1.0)
+            count = min(option.offer.count, max(math.ceil(fill - _SAME), math.floor(full + _SAME) + 1))
             self._costs[key] = option.price * count - self._credit(option, count, self._demands[pods])
         return self._costs[key]
 

@@ -16,7 +16,7 @@ from fleet.scale_up import forecast
 from fleet.scale_up.purchases import uncovered
 from fleet.scheduling import filters
 from fleet.scheduling.simulation import Simulation
-from fleet.state import State
+from fleet.state import NEVER, State
 
 
 def order(
@@ -27,10 +27,10 @@ def order(
     pods = [pod for pod in snapshot.unschedulable if pod.template.requests.gpu]
     if not (snapshot.config.features.gpu_head_start and 0 < len(pods) <= tuning.BATCH_NODES):
         return orders, ()
+    equipped = {info.group_id for info in simulation.next_nodes.infos if info.node.allocatable.gpu}
+    ordered = max([at for at, grown in state.orders if not equipped.isdisjoint(grown)], default=-NEVER)
     young = [
-        p
-        for p in pods
-        if p.created > state.grown_at and not state.reached(p.created + tuning.HEAD_START_LATEST)
+        p for p in pods if p.created > ordered and not state.reached(p.created + tuning.HEAD_START_LATEST)
     ]
     newest = max(young, key=lambda pod: (pod.created, pod.key), default=None)
     quiet = max(tuning.HEAD_START_QUIET, snapshot.autoscaler.scale_up_delay + 1)

@@ -77,10 +77,6 @@ class Simulation:
             node.info.name for node in map(self._at, self._mask(pod).nonzero()[0].tolist()) if passes(node)
         ]
 
-    def choices(self, pod: Pod) -> int:
-        """How many open nodes allow a pod and have room for it."""
-        return int(np.count_nonzero(self._mask(pod)))
-
     def accepting(self, pod: Pod, nodes: Iterable[SimulatedNode]) -> Iterator[SimulatedNode]:
         """Those of some new nodes that the pod could be bound to, and would work on."""
         origin, template = self._origin(pod), pod.template

@@ -414,3 +414,31 @@ def test_every_node_has_its_turn_when_a_pass_can_examine_only_one(monkeypatch):
         unexamined.append(list(run.wait().values()).count("unexamined"))
         assert run.plan.wake_at == run.now + 1
     assert unexamined == [7, 6, 5, 4, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("others", [0, tuning.SCORED_NODES])
+def test_a_node_stays_if_a_small_pod_could_take_the_only_room_for_a_large_one(others):
+    world = World().pool("base", S, kind="fixed").pool("burst", S)
+    world.node("base", template(1))
+    world.node("base", template("2800m"))
+    for _ in range(others):
+        world.node("base", template("3800m"))
+    world.node("burst", template("2500m", app="large"), template(1, app="small"), name="away")
+    decision = decisions(world)["away"]
+    assert (decision.marks.state, decision.code) == (marks.HELD, "needed")
+    assert "might find no room" in decision.reason
+
+
+def test_a_node_that_empties_meanwhile_does_not_restart_another_nodes_wait():
+    world = World().pool("burst", S)
+    world.node("burst", template(2), name="home", annotations={marks.SCALE_DOWN_DISABLED: "true"})
+    world.node("burst", template(1), name="away")
+    planner = Planner()
+    assert planner.plan(world.snapshot(START)).nodes["away"].code == "idle"
+    home = world.nodes.pop("home")
+    world.node("burst", name="idle", created=START)
+    world.groups["burst"]["target"] = 2
+    assert planner.plan(world.snapshot(START + 30)).nodes["away"].code == "no-saving"
+    world.nodes["home"] = home
+    del world.nodes["idle"]
+    assert planner.plan(world.snapshot(START + 61)).nodes["away"].code == "consolidated"

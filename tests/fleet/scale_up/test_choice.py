@@ -83,3 +83,11 @@ def test_many_options_that_share_no_pod_all_come_to_the_same_total():
     ]
     scores = choose(offers, world.config, world.group_list(), ProviderPolicy()).scores
     assert {round(score.total, 6) for score in scores} == {round(100 * S.price, 6)}
+
+
+def test_a_pod_left_out_is_priced_at_the_one_node_that_holds_it():
+    small = {"a": requests("1500m"), "b": requests("1500m")}
+    world = sizes()
+    offers = [Offer(world.group_id("s"), 1, small), Offer(world.group_id("m"), 2, small | {"c": requests(7)})]
+    best = choose(offers, world.config, world.group_list(), ProviderPolicy()).scores[0]
+    assert (best.pool, best.left_out) == ("s", M.price)

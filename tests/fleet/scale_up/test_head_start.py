@@ -158,3 +158,10 @@ def test_any_batch_is_ordered_once_with_a_gpu_for_each_and_no_idle_node(seed):
     assert sum(orders.values()) <= len(pods)
     story.buy(orders)
     assert not any(story.orders(now) for now in range(14, 40, 5))
+
+
+def test_a_purchase_of_machines_without_gpus_does_not_cost_a_pod_its_head_start():
+    story = Story().arrive(10)
+    story.buy({"s": 1})
+    assert story.orders(11) == {}
+    assert story.orders(13) == {"one": 1}
