@@ -21,11 +21,11 @@ from fleet.core import marks
 from fleet.core.constraints import HOST_LABEL, Taint, tolerates
 from fleet.core.resources import NOTHING, Resources, total
 from fleet.model.nodes import NodeInfo
-from fleet.model.pods import Pod
+from fleet.model.pods import Pod, PodTemplate
 from fleet.model.snapshot import Snapshot
 from fleet.scheduling import compatibility, filters
 from fleet.scheduling.allocatable import NextNodes
-from fleet.scheduling.table import Mask, NodeTable
+from fleet.scheduling.table import NodeTable
 from fleet.scheduling.topology import Labels, Tests, Topology
 
 _TAINT_WEIGHT = 10.0
@@ -67,15 +67,14 @@ class Simulation:
         self._nodes: dict[int, SimulatedNode] = {}
         self._undo: list[Callable[[], object]] = []
         self._serial = count()
+        self._last: tuple[PodTemplate, NDArray[np.float64], NDArray[np.float64]] | None = None
         self.effort = 0
         """How many times a pod has been tried on a node."""
 
     def feasible(self, pod: Pod) -> list[str]:
         """Every node that the scheduler could bind a pod to."""
         passes = self._filter(pod, {}, self._tests(pod, {}))
-        return [
-            node.info.name for node in map(self._at, self._mask(pod).nonzero()[0].tolist()) if passes(node)
-        ]
+        return [node.info.name for node in self._ranked(pod, (), False) if passes(node)]
 
     def accepting(self, pod: Pod, nodes: Iterable[SimulatedNode]) -> Iterator[SimulatedNode]:
         """Those of some new nodes that the pod could be bound to, and would work on."""
@@ -187,8 +186,8 @@ class Simulation:
     def close(self, info: NodeInfo) -> None:
         """Place nothing more on a node."""
         row = self.table.rows[info.name]
-        self._undo.append(partial(self._open.__setitem__, row, self._open[row]))
-        self._open[row] = False
+        self._undo.append(partial(self._emptiness.__setitem__, row, self._emptiness[row]))
+        self._emptiness[row] = -np.inf
 
     def drain(self, info: NodeInfo) -> None:
         self.close(info)
@@ -211,12 +210,8 @@ class Simulation:
 
     def stacked(self, pods: Iterable[Pod]) -> list[Pod]:
         """Those of the pods whose workload would rather be spread over nodes, and is all on one."""
-        topology = self._topology
-        return (
-            [pod for pod in pods if pod.template.spreads and topology.is_stacked(pod.template)]
-            if topology
-            else []
-        )
+        topology, spread = self._topology, (pod for pod in pods if pod.template.spreads)
+        return [pod for pod in spread if topology.is_stacked(pod.template)] if topology else []
 
     def _tried(self, node: SimulatedNode) -> SimulatedNode:
         self.effort += 1
@@ -230,6 +225,8 @@ class Simulation:
         node.free, node.arrivals = free, arrivals
         if node.row >= 0:
             self._free[:, node.row] = free
+            if self._emptiness[node.row] > -np.inf:
+                self._emptiness[node.row] = _emptiness(node.info, free)
 
     def _count(self, pods: Sequence[Pod], info: NodeInfo, step: int) -> None:
         if topology := self._topology:
@@ -266,27 +263,27 @@ class Simulation:
             return None
         return lambda node: compatibility.fault(pod.template, disks, origin, node.info)
 
-    def _mask(self, pod: Pod) -> Mask:
-        mask = self._open & self.table.allowed(pod.template)
-        for free, amount in zip(self._free, pod.template.requests, strict=True):
-            if amount:
-                mask &= free >= amount
-        return mask
+    def _ranks(self, template: PodTemplate, heeds: bool) -> NDArray[np.float64]:
+        """The scheduler's order of the table, with infinity for nodes that are closed or fail `filters.fits`."""
+        if self._last is None or self._last[0] is not template:
+            (cores, size, soft), asked = self._scales, template.requests
+            ranks = np.where(
+                self.table.allowed(template), soft * heeds + asked[0] / cores + asked[1] / size, np.inf
+            )
+            self._last = template, ranks, np.array([[amount or -np.inf] for amount in asked], float)
+        ranks = self._last[1] - self._emptiness
+        ranks[np.logical_or.reduce(self._free < self._last[2])] = np.inf
+        return ranks
 
     def _ranked(self, pod: Pod, new: Sequence[SimulatedNode], heeds: bool) -> Iterator[SimulatedNode]:
         """The nodes that pass `filters.fits`, in the scheduler's order but for the pod's preferences."""
-        cpu, memory = pod.template.requests[:2]
 
         def rank(node: SimulatedNode) -> float:
-            size = node.info.node.allocatable
-            emptiness = (node.free[0] - cpu) / (size[0] or 1) + (node.free[1] - memory) / (size[1] or 1)
+            emptiness = _emptiness(node.info, node.free.minus(pod.template.requests))
             return _TAINT_WEIGHT * node.soft_taints * heeds - emptiness
 
         def existing() -> Iterator[SimulatedNode]:
-            (cores, size, soft), free = self._scales, self._free
-            ranks = np.where(
-                self._mask(pod), soft * heeds - (free[0] - cpu) / cores - (free[1] - memory) / size, np.inf
-            )
+            ranks = self._ranks(pod.template, heeds)
             # The best will usually do, so they are found one at a time and not sorted.
             while ranks.size and ranks[row := int(ranks.argmin())] < np.inf:
                 yield self._at(row)
@@ -316,23 +313,22 @@ class Simulation:
         return NodeTable([self.snapshot.nodes[name] for name in sorted(self.snapshot.nodes)])
 
     @cached_property
-    def _open(self) -> Mask:
-        return np.array([self._is_open(info) for info in self.table.infos], bool)
+    def _emptiness(self) -> NDArray[np.float64]:
+        """Minus infinity for a node that takes no pods."""
+        return np.array([_emptiness(i, i.free) if self._is_open(i) else -np.inf for i in self.table.infos])
 
     @cached_property
     def _free(self) -> NDArray[np.float64]:
-        return np.array(
-            [*zip(*[info.free for info in self.table.infos], strict=True)] or [()] * len(NOTHING), float
-        )
+        columns = [*zip(*[info.free for info in self.table.infos], strict=True)]
+        return np.array(columns or [()] * len(NOTHING), float)
 
     @cached_property
     def _scales(self) -> list[NDArray[np.float64]]:
         """Each node's CPU and memory, and what its soft taints weigh."""
         infos = self.table.infos
         sizes = ([info.node.allocatable[k] or 1 for info in infos] for k in (0, 1))
-        return [
-            np.array(each, float) for each in (*sizes, [_TAINT_WEIGHT * self._soft_taints(i) for i in infos])
-        ]
+        soft = [_TAINT_WEIGHT * self._soft_taints(info) for info in infos]
+        return [np.array(each, float) for each in (*sizes, soft)]
 
     @cached_property
     def _spares(self) -> dict[str, Resources]:
@@ -358,3 +354,8 @@ class Simulation:
             pod.template.pod_terms or pod.template.spreads for pod in cluster.pending
         )
         return Topology(self.snapshot, self.table) if ruled else None
+
+
+def _emptiness(info: NodeInfo, free: Resources) -> float:
+    size = info.node.allocatable
+    return free[0] / (size[0] or 1) + free[1] / (size[1] or 1)
