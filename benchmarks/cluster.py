@@ -26,7 +26,7 @@ import yaml
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.synthetic_cluster import CORES, PODS_PER_NODE, SyntheticCluster
+from benchmarks.synthetic_cluster import CORES, PODS_PER_NODE, RESOURCES, SyntheticCluster
 from fleet.catalog.machines import named_machine
 from protos import provider_pb2, provider_pb2_grpc
 from sandbox.emulator import Cloud, Emulator
@@ -153,7 +153,7 @@ def measure(nodes, churn, folder):
         subject.phase("first list", lambda _: subject.metric(f"{PLAN}_count") > 0)
         for part in range(3):
             subject.phase(f"churn {part + 1}/3", lambda seconds: seconds > churn / 3)
-        relists = subject.metric("spillway_cluster_relists_total") + 5
+        relists = subject.metric("spillway_cluster_relists_total") + len(RESOURCES)
         requests.post(f"http://127.0.0.1:{api_port}/expire", timeout=60)
         subject.phase("relist", lambda _: subject.metric("spillway_cluster_relists_total") >= relists)
         subject.phase("after", lambda seconds: seconds > 10)

@@ -21,6 +21,9 @@ from fleet.core.constraints import HOST_LABEL, ZONE_LABEL
 PODS_PER_NODE, DAEMON_SETS, REPLICAS = 30, 3, 45
 CORES = (8, 16, 32)
 RESOURCES = ("nodes", "pods", "poddisruptionbudgets", "daemonsets", "deployments")
+RESOURCES += ("persistentvolumeclaims", "persistentvolumes", "storageclasses", "csinodes")
+RESOURCES += ("namespaces", "limitranges")
+"""All that Spillway watches. Those after the first five stay empty."""
 LONG_AGO = "2024-01-01T00:00:00Z"
 
 _FIELDS = {f"f:field-{i}": {".": {}, "f:name": {}, "f:value": {}} for i in range(30)}

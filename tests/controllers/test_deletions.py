@@ -55,5 +55,5 @@ def test_a_deletion_is_called_off_while_a_pod_is_on_the_node(deletions, admin, v
 def test_a_view_that_lags_carries_no_deletion_on(deletions, admin, view, monkeypatch):
     before = view.cluster()
     drain(admin, view, "")
-    monkeypatch.setattr(view, "snapshot", lambda: before)
+    monkeypatch.setattr(view, "cluster", lambda: before)
     assert deletions.review({VM}) == ([], [])

@@ -146,10 +146,11 @@ async def test_the_policy_is_no_newer_than_the_view(start, admin, link, monkeypa
 
 async def test_a_fault_in_planning_is_survived(start, monkeypatch):
     replica = start()
+    initial = replica.policy
     with monkeypatch.context() as broken:
-        broken.setattr(replica.controllers.planner, "plan", lambda snapshot: 1 / 0)
+        broken.setattr(loop.planner, "plan", lambda snapshot, state: 1 / 0)
         await soon(lambda: replica.controllers.faults)
-        assert replica.policy == ProviderPolicy()
+        assert replica.policy is initial
     await replica.passes(1)
 
 

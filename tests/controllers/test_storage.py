@@ -56,7 +56,7 @@ def test_a_pods_claim_leads_to_its_disks_type_and_zones(kube, admin, create, par
     assert pod.claims == ("default/data", "default/db-tmp")
     volume = cluster.storage.volume("default/data")
     assert (volume.driver, volume.disk_type) == (DISK_DRIVER, disk_type)
-    assert [selects(*volume.node_terms, {ZONE_LABEL: zone}) for zone in "abc"] == [True, True, False]
+    assert [selects(volume.node_terms, {ZONE_LABEL: zone}) for zone in "abc"] == [True, True, False]
     assert cluster.storage.limits["n"].limits == {DISK_DRIVER: 15}
 
 

@@ -127,7 +127,7 @@ def test_costs_are_rationed_and_unseen_writes_are_not_repeated(kube, admin, send
     assert [len(send(cost_patches(view, costs))) for _ in range(3)] == [2, 1, 0]
 
     assert tally == {("mark", "ok"): 3}
-    assert [pod.cost for pod in listed(kube).snapshot().pending] == [-5] * 3
+    assert [pod.cost for pod in listed(kube).cluster().pending] == [-5] * 3
 
 
 def test_a_cost_that_someone_sets_first_is_left_alone(kube, admin, send):
