@@ -1,0 +1,1 @@
+"""Holds the scheduling model to the real kube-scheduler, on generated clusters and pods."""
