@@ -14,11 +14,16 @@ from fleet.model.volumes import DISK_DRIVER, REGIONAL, AttachLimits, Claim, Stor
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _DISK_PROVISIONERS = (DISK_DRIVER, "kubernetes.io/gce-pd")
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
+_REGIONS = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
+_NOWHERE = tuple(Requirement(key, "DoesNotExist") for key in (ZONE_LABEL, _OLD_ZONE, *_REGIONS))
 
 
 class _ClaimSpec(Wire):
     volume_name: str = ""
     storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
 
 
 class _Claim(Wire):
@@ -85,18 +90,22 @@ class _CsiNode(Wire):
 def read_claim(data: Json) -> Claim:
     claim = msgspec.json.decode(data, type=_Claim)
     meta, spec = claim.metadata, claim.spec
-    selected = meta.annotations.get(_SELECTED_NODE, "")
-    return Claim(meta.namespace, meta.name, spec.volume_name, spec.storage_class_name or "", selected)
+    if meta.deletion_timestamp:
+        # It lasts while a pod uses it, but no other pod is bound with it.
+        return Claim(meta.namespace, meta.name)
+    selected, exclusive = meta.annotations.get(_SELECTED_NODE, ""), "ReadWriteOncePod" in spec.access_modes
+    class_name = spec.storage_class_name or ""
+    return Claim(meta.namespace, meta.name, spec.volume_name, class_name, selected, exclusive)
 
 
 def read_volume(data: Json) -> Volume:
     volume = msgspec.json.decode(data, type=_Volume)
     meta, spec = volume.metadata, volume.spec
     driver = DISK_DRIVER if spec.gce_persistent_disk else spec.csi.driver
-    # Older volumes name their zones in a label, which the scheduler honours too.
-    zones = meta.labels.get(ZONE_LABEL) or meta.labels.get("failure-domain.beta.kubernetes.io/zone")
-    zoned = (Requirement(ZONE_LABEL, "In", tuple(zones.split("__"))),) if zones else ()
-    terms = node_terms(spec.node_affinity.required, zoned)
+    # Older volumes name their zones in a label, which the scheduler honours on nodes that say where they are.
+    zones = meta.labels.get(ZONE_LABEL) or meta.labels.get(_OLD_ZONE)
+    places = [(Requirement(ZONE_LABEL, "In", tuple(zones.split("__"))),), _NOWHERE] if zones else [()]
+    terms = tuple(term for place in places for term in node_terms(spec.node_affinity.required, place))
     return Volume(meta.name, driver, "", spec.storage_class_name, terms)
 
 
@@ -109,7 +118,7 @@ def read_class(data: Json) -> StorageClass:
     driver = DISK_DRIVER if found.provisioner in _DISK_PROVISIONERS else found.provisioner
     topologies = (each.match_label_expressions for each in found.allowed_topologies)
     terms = tuple(tuple(Requirement(each.key, "In", each.values) for each in term) for term in topologies)
-    waits = found.volume_binding_mode == "WaitForFirstConsumer"
+    waits = found.volume_binding_mode == "WaitForFirstConsumer" and found.provisioner != _NO_PROVISIONER
     # A dynamic class picks a type for each volume.
     return StorageClass(found.metadata.name, "" if disk == "dynamic" else disk, driver, waits, terms)
 

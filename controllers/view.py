@@ -1,6 +1,7 @@
 """The cluster as Spillway last saw it: informers, and snapshots that rebuild only what has changed."""
 
 import threading
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from fleet.model.cluster import Cluster
 from fleet.model.nodes import Node, NodeInfo
 from fleet.model.pods import Pod
 from fleet.model.reasons import Notice
-from fleet.model.volumes import Storage
+from fleet.model.volumes import Claim, Storage
 
 NODES = Kind("/api/v1/nodes", objects.read_node, key=lambda meta: meta.name)
 PODS = Kind(
@@ -128,9 +129,7 @@ class View:
                     tuple(self._deployments.objects.values()),
                 )
                 claims, volumes, classes, limits = (dict(each.objects) for each in self._storage)
-                stored = Storage(
-                    claims, volumes, classes, limits, not any(each.refused for each in self._storage)
-                )
+                readable = not any(each.refused for each in self._storage)
                 by_namespace = dict(self._namespaces.objects), dict(self._limit_ranges.objects.values())
                 autoscalers = frozenset(self._autoscalers.values())
             infos = dict(self._cluster.nodes)
@@ -139,6 +138,7 @@ class View:
                     infos.pop(name, None)
                 else:
                     infos[name] = NodeInfo(node, pods)
+            stored = Storage(claims, volumes, classes, limits, readable, _held(claims, infos.values()))
             self._cluster = Cluster(infos, *rest, {}, stored, autoscalers, *by_namespace)
             return self._cluster
 
@@ -164,6 +164,11 @@ class View:
 
     def _other_changed(self, old: object, new: object) -> None:
         self._touched.add("")
+
+
+def _held(claims: Mapping[str, Claim], infos: Iterable[NodeInfo]) -> frozenset[str]:
+    exclusive = frozenset(key for key, claim in claims.items() if claim.exclusive)
+    return exclusive and exclusive & {key for info in infos for pod in info.pods for key in pod.claims}
 
 
 def read_cluster(kube: Kube) -> Cluster:

@@ -43,6 +43,8 @@ class Claim(NamedTuple):
     storage_class: str = ""
     selected_node: str = ""
     """The node that the scheduler chose for its pod, beside which its volume is being made."""
+    exclusive: bool = False
+    """ReadWriteOncePod."""
 
 
 class Volume(NamedTuple):
@@ -79,6 +81,8 @@ class Storage:
     classes: Mapping[str, StorageClass] = field(default_factory=dict)
     limits: Mapping[str, AttachLimits] = field(default_factory=dict)
     readable: bool = False
+    held: frozenset[str] = frozenset()
+    """The exclusive claims that a pod on some node has."""
 
     def volume(self, key: str) -> Volume | None:
         """A claim's volume, or the one that would be made for its pod. With none, the pod cannot be bound."""

@@ -81,6 +81,8 @@ def mounts(
     labels = info.node.labels
     if not is_modelled(pod, storage) and origin and origin.get(ZONE_LABEL) != labels.get(ZONE_LABEL):
         return False
+    if not (pod.node or storage.held.isdisjoint(pod.claims)):
+        return False
     found = {key: storage.volume(key) for key in pod.claims if storage.readable}
     if not all(volume and selects(volume.node_terms, labels, info.name) for volume in found.values()):
         return False

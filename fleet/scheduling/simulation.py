@@ -353,7 +353,7 @@ class Simulation:
         ruled = any(info.has_rules for info in cluster.nodes.values()) or any(
             pod.template.pod_terms or pod.template.spreads for pod in cluster.pending
         )
-        return Topology(self.snapshot, self.table) if ruled else None
+        return Topology(self.snapshot, self.table, self.next_nodes) if ruled else None
 
 
 def _emptiness(info: NodeInfo, free: Resources) -> float:

@@ -55,7 +55,7 @@ class _Tally(NamedTuple):
 
 
 class Topology:
-    def __init__(self, snapshot: Snapshot, table: NodeTable) -> None:
+    def __init__(self, snapshot: Snapshot, table: NodeTable, next_nodes: NodeTable) -> None:
         self._namespaces, self._nodes, self._table = snapshot.cluster.namespaces, snapshot.nodes, table
         self.added: list[NodeInfo] = []
         """Nodes that are being bought."""
@@ -69,7 +69,8 @@ class Topology:
         for info in table.infos:
             for pod in info.pods:
                 self._running[pod.template.identity].append(pod)
-        pods = (*snapshot.cluster.pending, *(each[0] for each in self._running.values()))
+        daemons = (pod for info in next_nodes.infos for pod in info.pods)
+        pods = (*daemons, *snapshot.cluster.pending, *(each[0] for each in self._running.values()))
         self._samples = list({pod.template.identity: pod.template for pod in pods}.values())
         self._by_label = defaultdict[Hashable, list[PodTemplate]](list)
         """By label, by label key, and by required anti-affinity term."""

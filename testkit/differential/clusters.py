@@ -32,6 +32,7 @@ class Layout:
         self.terminating = [pod for pod in self.residents if draw.chance(0.15)]
         self.finished = [pod for pod in self.residents if draw.chance(0.05)]
         self.daemon_sets = [self._daemon_set(n) for n in range(draw.pick(1, 2, 3))]
+        self.daemons = [_daemon(self.daemon_sets[-1], name) for name in names if draw.chance(0.5)]
         draw.claims = [each["metadata"]["name"] for each in self.claims]
 
     def probe(self, name):
@@ -44,6 +45,13 @@ class Layout:
         if "volumes" in rules and draw.chance(0.04):
             pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"] = "missing"
         return pod, sorted(rules)
+
+    def replicas(self, name, count):
+        """Pods that are alike, with no volumes, and the kinds of rule that they have."""
+        rules = {*self.draw.some(("requests", "extended", "ports", "anti_affinity", "spread")), "tolerations"}
+        pod = self.draw.pod(name, rules)
+        metas = [pod["metadata"] | {"name": f"{name}-{n}"} for n in range(count)]
+        return [(pod | {"metadata": meta}, sorted(rules)) for meta in metas]
 
     def needs_provisioning(self, pod):
         volumes = pod["spec"].get("volumes", ())
@@ -126,6 +134,19 @@ class Layout:
             "metadata": {"name": f"agent-{number}", "namespace": meta["namespace"]},
             "spec": {"selector": {"matchLabels": meta["labels"]}, "template": template},
         }
+
+
+def _daemon(daemon_set, node):
+    meta, template = daemon_set["metadata"], daemon_set["spec"]["template"]
+    owner = {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "name": meta["name"],
+        "uid": "1",
+        "controller": True,
+    }
+    meta = meta | template["metadata"] | {"name": f"{meta['name']}-{node}", "ownerReferences": [owner]}
+    return {"metadata": meta, "spec": template["spec"] | {"nodeName": node}}
 
 
 def _claim(name, **spec):

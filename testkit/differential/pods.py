@@ -161,7 +161,10 @@ class Pods:
         if self.chance(0.25):
             term["namespaces"] = self.some(NAMESPACES)
         if self.chance(0.3):
-            chosen = {"matchExpressions": [self._expression({"team": ("red", "blue"), "paid": ("yes",)})]}
+            # A regression in kube-scheduler 1.34 lets a selector of only negative operators select every
+            # namespace. The model does not copy it, so each selector also asks for a label that all have.
+            wanted = self._expression({"team": ("red", "blue"), "paid": ("yes",)})
+            chosen = {"matchExpressions": [wanted, {"key": "team", "operator": "Exists"}]}
             term["namespaceSelector"] = self.pick({}, chosen, chosen)
         return term
 

@@ -8,6 +8,7 @@ import json
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from testkit.differential.clusters import Layout
 from testkit.differential.pods import HOST
 from testkit.differential.scheduler import Scheduler
 
-PROBES = {"as read": 26, "node bought": 12, "node drained": 12}
+PROBES = {"as read": 22, "node bought": 10, "node packed": 6, "node drained": 12}
 """For each cluster, at each step."""
 _CATCH_UP = 0.5
 """Seconds for the scheduler's informers, which run apart from each other, to see the last change."""
@@ -73,7 +74,10 @@ def summary(cases):
         for name in ("all", case.step, *case.rules):
             counts[name, bool(case.theirs)] += 1
             counts[name, "wrong"] += not case.agrees
-    rows = [("", "yes", "no", "wrong"), *((n, *(counts[n, k] for k in (True, False, "wrong"))) for n in names)]
+    rows = [
+        ("", "yes", "no", "wrong"),
+        *((n, *(counts[n, k] for k in (True, False, "wrong"))) for n in names),
+    ]
     totals = (
         f"{sum(bool(case.bound_to) for case in cases)} bound, "
         f"{sum(len(case.theirs) == 1 for case in cases)} with one feasible node, "
@@ -93,6 +97,7 @@ class _Trial:
         yield from self._probe("as read")
         self._buy()
         yield from self._probe("node bought")
+        yield from self._pack("node packed")
         self._drain()
         yield from self._probe("node drained")
         stage.clear(self.kube)
@@ -100,7 +105,10 @@ class _Trial:
     def _buy(self):
         self.bought = self.layout.newcomer["metadata"]["name"]
         stage.add_node(self.kube, self.layout.newcomer)
-        everywhere = {"containers": [{"name": "main", "image": "none"}], "tolerations": [{"operator": "Exists"}]}
+        everywhere = {
+            "containers": [{"name": "main", "image": "none"}],
+            "tolerations": [{"operator": "Exists"}],
+        }
         scout = {"metadata": {"name": "scout", "namespace": "default"}, "spec": everywhere}
         for _ in range(20):
             if self.bought in self.scheduler.ask(scout).feasible:
@@ -120,32 +128,55 @@ class _Trial:
     def _probe(self, step):
         for number in range(PROBES[step]):
             pod, rules = self.layout.probe(f"probe-{number}")
-            case = self._case(step, pod, rules)
-            if not case.agrees:
-                time.sleep(_CATCH_UP)
-                case = self._case(step, pod, rules)._replace(asked_twice=True)
-            yield case
+            yield from _settled(partial(self._alone, step, pod, rules))
 
-    def _case(self, step, pod, rules):
+    def _pack(self, step):
+        probes = [each for name in "ab" for each in self.layout.replicas(name, PROBES[step] // 2)]
+        return _settled(partial(self._together, step, probes))
+
+    def _together(self, step, probes):
+        """The pods may only go to the new node, and each stays there while the next is tried."""
+        verdicts = [self.scheduler.ask(pod, self.cluster.nodes, keep=True) for pod, _ in probes]
+        pods = [objects.read_pod(verdict.pod) for verdict in verdicts]
+        _, rest = self._simulation(*pods).pack(pods, self.world.group_id("new"), 1)
+        new = frozenset([self.bought])
+        for (pod, rules), read, verdict in zip(probes, pods, verdicts, strict=True):
+            if verdict.bound_to:
+                stage.remove(self.kube, pod)
+            ours, theirs = frozenset() if read in rest else new, verdict.feasible & new
+            yield Case(self.seed, step, rules, pod, ours, theirs, verdict.bound_to, True, verdict.message)
+
+    def _alone(self, step, pod, rules):
         binds = not self.layout.needs_provisioning(pod)
         # The model puts nothing on a drained node, even a pod that tolerates every taint.
         verdict = self.scheduler.ask(pod, [self.drained] if binds else [*self.cluster.nodes, self.bought])
         ours, theirs = self._predict(objects.read_pod(verdict.pod)), verdict.feasible - {self.drained}
-        return Case(self.seed, step, rules, pod, ours, theirs, verdict.bound_to, binds, verdict.message)
+        yield Case(self.seed, step, rules, pod, ours, theirs, verdict.bound_to, binds, verdict.message)
+
+    def _simulation(self, *pending):
+        cluster = replace(self.cluster, pending=pending)
+        snapshot = Snapshot(self.world.config, self.world.group_list(), cluster, time.time())
+        return Simulation(snapshot, next_nodes(snapshot, State()))
 
     def _predict(self, pod):
-        cluster = replace(self.cluster, pending=(pod,))
-        snapshot = Snapshot(self.world.config, self.world.group_list(), cluster, time.time())
-        simulation = Simulation(snapshot, next_nodes(snapshot, State()))
+        simulation = self._simulation(pod)
         if not self.bought:
             return frozenset(simulation.feasible(pod))
         new = simulation.add(simulation.new_node(self.world.group_id("new")))
         if self.drained:
-            simulation.drain(info := snapshot.nodes[self.drained])
+            simulation.drain(info := simulation.snapshot.nodes[self.drained])
             for each in info.movable:
                 target = self.moves[each.name]
                 simulation.place(each, new if target == self.bought else simulation.node(target))
         return frozenset(simulation.feasible(pod) + [self.bought for _ in simulation.accepting(pod, [new])])
+
+
+def _settled(attempt):
+    cases = list(attempt())
+    if all(case.agrees for case in cases):
+        return cases
+    time.sleep(_CATCH_UP)
+    return [case._replace(asked_twice=True) for case in attempt()]
 
 
 def _world(newcomer):

@@ -21,7 +21,7 @@ def build(kube, layout):
         "persistentvolumeclaims": layout.claims,
         "csinodes": layout.limits,
         "daemonsets": layout.daemon_sets,
-        "pods": layout.residents,
+        "pods": layout.residents + layout.daemons,
     }.items():
         for each in objects:
             kube.create(what, each, each["metadata"].get("namespace"))
@@ -63,9 +63,12 @@ def drain(kube, node, moves):
     """`moves` has each of the node's pods, with the name of the node that it goes to."""
     _taint(kube, node, _DRAINING)
     for pod, target in moves:
-        path, namespace = _address(pod)
-        kube.delete(path, namespace, gracePeriodSeconds=0)
-        kube.create("pods", pod | {"spec": pod["spec"] | {"nodeName": target}}, namespace)
+        remove(kube, pod)
+        kube.create("pods", pod | {"spec": pod["spec"] | {"nodeName": target}}, pod["metadata"]["namespace"])
+
+
+def remove(kube, pod):
+    kube.delete(*_address(pod), gracePeriodSeconds=0)
 
 
 def _taint(kube, node, *more):
