@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fleet.core import marks
 from fleet.core.constraints import (
     HOST_LABEL,
     PodTerm,
     Selector,
     Selectors,
     Spread,
+    Taint,
     Toleration,
     anchors,
     matches,
@@ -30,6 +32,8 @@ from fleet.scheduling.table import Mask, NodeTable
 Labels = Mapping[str, str]
 Test = Callable[[Labels], bool]
 Counts = Counter[str | None]
+
+_DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 
 
 class Tests(NamedTuple):
@@ -124,7 +128,9 @@ class Topology:
 
     def _spread(self, template: PodTemplate, rule: Spread, origin: Labels, drained_count: bool) -> Test:
         key, counts = rule.topology_key, self._count_spread(template, rule)
-        gone = self.drained if rule.honours_taints or not drained_count else ()
+        barred = rule.honours_taints and not tolerates(template.tolerations, _DRAINING)
+        if gone := self.drained if barred or not drained_count else ():
+            counts = counts - self._count_daemons(template, rule, gone)
         least = min(counts.values(), default=0)
         if least and not len(counts) >= self._domains(template, rule, gone) >= rule.min_domains:
             least = 0
@@ -168,6 +174,15 @@ class Topology:
             tally = _Tally(rule.topology_key, counted, Counter())
             self._tallies[query] = self._begin(tally, chosen if rule.selector else ())
         return self._tallies[query]
+
+    def _count_daemons(self, template: PodTemplate, rule: Spread, infos: Sequence[NodeInfo]) -> Counts:
+        return Counter(
+            info.node.labels[rule.topology_key]
+            for info in filter(_Scope.of(template, rule).covers, infos)
+            for pod in info.daemons
+            if pod.template.namespace == template.namespace and not pod.terminating
+            if matches(rule.selector, pod.template.labels)
+        )
 
     def _count_terms(self, terms: tuple[PodTerm, ...], key: str) -> Counts:
         if (terms, key) not in self._tallies:

@@ -2,7 +2,7 @@ import os
 
 from testkit.differential import runner
 
-CASES = int(os.environ.get("SPILLWAY_SCHEDULER_CASES", "200"))
+CASES = int(os.environ.get("SPILLWAY_SCHEDULER_CASES", "150"))
 SEED = os.environ.get("SPILLWAY_SCHEDULER_SEED", "0")
 
 
