@@ -4,8 +4,6 @@ from hypothesis import HealthCheck, settings
 from sandbox import guard
 from sandbox.emulator import Cloud, Emulator
 
-pytest_plugins = ["testkit.fixtures"]
-
 guard.install()
 
 settings.register_profile(
