@@ -199,13 +199,15 @@ class Topology:
         return self._tallies[term]
 
     def _begin(self, tally: _Tally, chosen: Iterable[PodTemplate]) -> Counts:
+        (key, counted, counts), nodes = tally, self._nodes
         for template in chosen:
             self._watchers[template.identity].append(tally)
-            for pod in self._running.get(template.identity, ()):
-                tally.add(pod, self._nodes[pod.node], 1)
+            placed = self._running.get(template.identity, ())
+            domains = [info.node.labels.get(key) for pod in placed if counted(pod, info := nodes[pod.node])]
+            counts.update([domain for domain in domains if domain is not None])
             for change in self._moved.get(template.identity, ()):
                 tally.add(*change)
-        return tally.counts
+        return counts
 
     def _matching(self, selector: Selector) -> Iterator[PodTemplate]:
         """One template for each identity that a selector matches."""
