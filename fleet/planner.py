@@ -40,9 +40,8 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     churn.observe(snapshot, state, rates)
     purchases.note_orders(snapshot, state)
     pinned = blockers.share(snapshot.pending)
-    valuation = Valuation(
-        next_nodes, rates, state.mix, state.churn, config.features.look_ahead, bool(config.headroom), pinned
-    )
+    look_ahead, reserving = config.features.look_ahead, bool(config.headroom)
+    valuation = Valuation(next_nodes, rates, state.mix, state.churn, look_ahead, reserving, pinned)
 
     # Where pods should go.
     old, successors = replacement.resume(snapshot, state)
@@ -62,19 +61,13 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     closed = rollouts.closed(snapshot, state, next_nodes, review.receiving)
 
     swaps = replacement.annotations(state)
-    nodes = {
-        n: _decision(review, info, steering.get(n, ()), n in closed, swaps)
-        for n, info in snapshot.nodes.items()
-    }
-    going = [
-        i
-        for i in snapshot.elastic
-        if nodes[i.name].marks.state == marks.RELEASED and release.is_sealed(i, state)
-    ]
+    infos = snapshot.nodes.items()
+    nodes = {name: _decision(review, i, steering.get(name, ()), name in closed, swaps) for name, i in infos}
+    released = (info for info in snapshot.elastic if nodes[info.name].marks.state == marks.RELEASED)
+    going = [info for info in released if release.is_sealed(info, state)]
     # Nothing else is bought beside a head start, nor for a pod that waits only because we closed a node.
-    reopening = any(
-        marks.CLOSED in snapshot.nodes[n].node.taints for n, pod in review.receiving.items() if not pod.node
-    )
+    awaited = (snapshot.nodes[name].node for name, pod in review.receiving.items() if not pod.node)
+    reopening = any(marks.CLOSED in node.taints for node in awaited)
     policy = ProviderPolicy(
         state.now,
         registered={i.node.provider_id or i.name: i.pool.name for i in snapshot.nodes.values() if i.pool},
@@ -93,21 +86,16 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
         valuation=valuation,
     )
     costs = deletion_cost.changes(snapshot, state, rates, overflow, blockers.lasting)
-    notices = (
-        *allocatable.mismatches(next_nodes),
-        *load.notices,
-        *headroom_notices,
-        *replacement.notices(state),
-    )
+    notices = (*allocatable.mismatches(next_nodes), *load.notices, *headroom_notices)
+    notices += tuple(replacement.notices(state))
     return Plan(nodes, costs, reserves, policy, notices, head_starts, load, state.wake_at), state
 
 
 def _disrupt(review: Review) -> Counter[str]:
     """Hold or release every elastic node, and return the successors to order."""
     candidates = holds.screen(review)
-    reservations.reserve(
-        review, [pod for info in review.snapshot.elastic if info.leaving for pod in info.evictees]
-    )
+    evicted = [pod for info in review.snapshot.elastic if info.leaving for pod in info.evictees]
+    reservations.reserve(review, evicted)
     replacements = replacement.Replacements(review, {info.name for info in candidates})
     replacements.follow()
     undecided = [info for info in candidates if info.name not in review.decisions]
@@ -139,6 +127,5 @@ def _decision(
     # The autoscaler takes a starting node for an empty one, which other pods may have filled.
     if info.awaits and not info.evictees:
         ours += (marks.STARTING,)
-    return NodeDecision(
-        NodeMarks(state, ours, swaps.get(info.name, ()) + load.annotations.get(info.name, ())), *why
-    )
+    annotations = swaps.get(info.name, ()) + load.annotations.get(info.name, ())
+    return NodeDecision(NodeMarks(state, ours, annotations), *why)

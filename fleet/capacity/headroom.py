@@ -45,18 +45,13 @@ def reserves(
     for entry in snapshot.config.headroom:
         workload = snapshot.deployments.get(f"Deployment {entry.deployment}")
         if entry.deployment and not workload:
-            notices.append(
-                _notice("HeadroomDeploymentMissing", entry, f"there is no Deployment {entry.deployment}")
-            )
+            problem = f"there is no Deployment {entry.deployment}"
+            notices.append(_notice("HeadroomDeploymentMissing", entry, problem))
             continue
-        model = (
-            workload.template
-            if workload
-            else _stated(entry.cpu, entry.memory, entry.gpu, selector(entry.selector))
-        )
-        found.append(
-            reserve := _reserve(snapshot, state, next_nodes, entry, placeholder_for(model, entry.name))
-        )
+        size = entry.cpu, entry.memory, entry.gpu
+        model = workload.template if workload else _stated(*size, selector(entry.selector))
+        reserve = _reserve(snapshot, state, next_nodes, entry, placeholder_for(model, entry.name))
+        found.append(reserve)
         if reserve.count and not _fits_somewhere(reserve.template, snapshot, next_nodes):
             cause = f"no node or pool can take a pod of {_size(reserve.template)}"
             notices.append(_notice("HeadroomFitsNowhere", entry, cause))
@@ -77,12 +72,8 @@ def _shut_out(snapshot: Snapshot, state: State, next_nodes: NextNodes) -> Pod | 
         return None
     allowance = Allowance.of(snapshot)
     for pod in {pod.template: pod for pod in sorted(pods, key=lambda pod: -pod.created)}.values():
-        groups = [
-            info.group for info in next_nodes.takers(pod.template) if info.group and info.group.can_grow
-        ]
-        limited = not any(allowance.room(each)[0] for each in groups) and any(
-            map(allowance.is_limited, groups)
-        )
+        groups = [i.group for i in next_nodes.takers(pod.template) if i.group and i.group.can_grow]
+        limited = not any(allowance.room(g)[0] for g in groups) and any(map(allowance.is_limited, groups))
         if limited and state.reached(pod.created + tuning.GIVE_WAY_AFTER):
             return pod
     return None
@@ -94,15 +85,14 @@ def _reserve(
     workload = snapshot.deployments.get(f"Deployment {entry.deployment}")
     if entry.pods.basis == "growth":
         demand = workload.replicas if workload else _in_pods(_asked(template, snapshot, next_nodes), template)
-        unit, growth = (
-            entry.deployment or repr((template.requests, template.node_terms)),
-            state.growth.get(entry.name),
-        )
+        unit = entry.deployment or repr((template.requests, template.node_terms))
+        growth = state.growth.get(entry.name)
         growth = growth if growth and growth.unit == unit else Growth.starting(unit, demand, state.now)
         growth = state.growth[entry.name] = growth.observe(demand, state.now)
         state.reached(growth.wake_at)
         wanted = math.ceil(growth.room(entry.pods.value) - tuning.NEGLIGIBLE)
-        reason = f"enough for {entry.pods.value:.0%} of growth, with {growth.forecast:.1f} more pods expected in a minute"
+        expected = f"{growth.forecast:.1f} more pods expected in a minute"
+        reason = f"enough for {entry.pods.value:.0%} of growth, with {expected}"
     else:
         wanted, reason = _wanted(entry, template, workload, snapshot)
     state.reached(schedules.next_edge(entry.schedules, state.now))
@@ -148,9 +138,8 @@ def placeholder_for(model: PodTemplate, name: str) -> PodTemplate:
 @lru_cache(maxsize=1024)
 def _stated(cpu: int, memory: int, gpu: int, nodes: Selector) -> PodTemplate:
     tolerations = (Toleration(GPU, "Exists", "", "NoSchedule"),) if gpu else ()
-    return PodTemplate(
-        Resources(cpu, memory, gpu, 1), node_terms=(nodes,) if nodes else (), tolerations=tolerations
-    )
+    terms = (nodes,) if nodes else ()
+    return PodTemplate(Resources(cpu, memory, gpu, 1), node_terms=terms, tolerations=tolerations)
 
 
 def _wanted(
@@ -161,14 +150,11 @@ def _wanted(
         return int(value), "a fixed number"
     if basis == "share":
         whole = workload.replicas if workload else _in_pods(_running(template, snapshot), template)
-        reason = (
-            f"{text} of {whole} replicas" if workload else f"{text} of requests worth {whole:.1f} such pods"
-        )
+        counted = f"{whole} replicas" if workload else f"requests worth {whole:.1f} such pods"
+        reason = f"{text} of {counted}"
     else:
-        whole = sum(
-            _in_use(info) * (info.node.capacity.cpu / 1000 if basis == "cores" else 1)
-            for info in _nodes_for(template, snapshot)
-        )
+        infos = _nodes_for(template, snapshot)
+        whole = sum(_in_use(i) * (i.node.capacity.cpu / 1000 if basis == "cores" else 1) for i in infos)
         reason = f"{text}, with {whole:.1f} in use"
     return math.ceil(round(value * whole, 9)), reason
 
@@ -214,15 +200,13 @@ def _stranded(template: PodTemplate, snapshot: Snapshot) -> int:
     """Placeholders whose room no real pod can take, as their node has since been cordoned or tainted."""
     infos = (i for i in snapshot.nodes.values() if (i.barring or i.node.cordoned) and not i.leaving)
     pods = (pod for info in infos if not filters.allows(info, template) for pod in info.movable)
-    return sum(
-        pod.template.placeholder and template.labels.items() <= pod.template.labels.items() for pod in pods
-    )
+    placeholders = (pod.template for pod in pods if pod.template.placeholder)
+    return sum(template.labels.items() <= each.labels.items() for each in placeholders)
 
 
 def _fits_somewhere(template: PodTemplate, snapshot: Snapshot, next_nodes: NextNodes) -> bool:
-    return any(next_nodes.takers(template)) or any(
-        filters.fits(i, template, i.room) for i in snapshot.nodes.values()
-    )
+    existing = (filters.fits(info, template, info.room) for info in snapshot.nodes.values())
+    return any(next_nodes.takers(template)) or any(existing)
 
 
 def _size(template: PodTemplate) -> str:

@@ -53,13 +53,9 @@ class Utilisation:
         self._snapshot, self._state, self._next_nodes = snapshot, state, next_nodes
         self._rules = {pool.name: pool.utilisation for pool in snapshot.config.pools if pool.utilisation}
         self._loads = {name: _add_up(snapshot, snapshot.pools[name]) for name in self._rules}
-        self.minimums = {
-            name: size for name in self._rules if (size := self.reading(snapshot.pools[name]).size)
-        }
-        self.least = {
-            p.name: max(schedules.minimum(p, state.now), self.minimums.get(p.name, 0))
-            for p in snapshot.config.pools
-        }
+        self.minimums = {n: size for n in self._rules if (size := self.reading(snapshot.pools[n]).size)}
+        scheduled = {pool.name: schedules.minimum(pool, state.now) for pool in snapshot.config.pools}
+        self.least = {name: max(size, self.minimums.get(name, 0)) for name, size in scheduled.items()}
         for pool in snapshot.config.pools:
             state.reached(schedules.next_change(pool, state.now))
 
@@ -78,16 +74,12 @@ class Utilisation:
         seen += f", above {rule.above:.0%}"
         if load.size >= pool.max:
             return Reading(pool.max, f"{seen}, but the pool is at its max of {pool.max}")
-        young = (
-            pod for pod in self._snapshot.pending if not self._state.reached(pod.created + tuning.STUCK_POD)
-        )
+        young = (p for p in self._snapshot.pending if not self._state.reached(p.created + tuning.STUCK_POD))
         waiting = dict.fromkeys(pod.template for pod in young if not pod.template.placeholder)
         if any(info.pool is pool for template in waiting for info in self._next_nodes.takers(template)):
             return Reading(load.size, f"{seen}, but pending pods get their nodes first")
-        size = min(
-            load.size + max(_nodes_to(rule.target, rule, load) if rule.target else rule.step or 1, 1),
-            pool.max,
-        )
+        step = _nodes_to(rule.target, rule, load) if rule.target else rule.step or 1
+        size = min(load.size + max(step, 1), pool.max)
         return Reading(size, f"{seen}; growing from {load.size} to {size} nodes")
 
     def totals(self) -> Totals:
@@ -99,11 +91,8 @@ class Utilisation:
         """The totals of the pools that a change touches. Placeholders do not count."""
         if not self._rules:
             return {}
-        steps = [
-            (to.info.pool, pod.template.requests, NOTHING)
-            for pod, to in moves
-            if not pod.template.placeholder
-        ]
+        real = (move for move in moves if not move.pod.template.placeholder)
+        steps = [(to.info.pool, pod.template.requests, NOTHING) for pod, to in real]
         for sign, infos in ((1, new), (-1, gone)):
             steps += [
                 (i.pool, i.demand.plus(i.overhead).times(sign), i.node.allocatable.times(sign)) for i in infos
@@ -133,9 +122,8 @@ def _add_up(snapshot: Snapshot, pool: Pool) -> _Load | None:
     allocatable = total(info.node.allocatable for info in infos)
     # The largest node makes the rule err towards too few nodes, which its next reading puts right.
     node = max(info.node.allocatable for info in infos)
-    registered = Counter(
-        s.group.id for s in snapshot.elastic if s.group and s.node.provider_id not in s.group.leaving
-    )
+    staying = (i for i in snapshot.elastic if i.group and i.node.provider_id not in i.group.leaving)
+    registered = Counter(info.group_id for info in staying)
     for group in groups:
         booting = max(group.target - registered[group.id], 0)
         allocatable = allocatable.plus((group.machine.allocatable if group.machine else node).times(booting))
@@ -149,11 +137,8 @@ def _add_up(snapshot: Snapshot, pool: Pool) -> _Load | None:
 def _watched(rule: Rule, load: _Load) -> dict[str, int]:
     """The resources that more nodes can bring under the line: not those that DaemonSets alone fill to it."""
     line = rule.target or rule.above
-    return {
-        name: i
-        for name, i in _WATCHED.items()
-        if load.allocatable[i] and load.overhead[i] < line * load.node[i]
-    }
+    watched = ((name, i) for name, i in _WATCHED.items() if load.allocatable[i])
+    return {name: i for name, i in watched if load.overhead[i] < line * load.node[i]}
 
 
 def _nodes_to(line: float, rule: Rule, load: _Load) -> int:

@@ -78,11 +78,8 @@ class Valuation:
     @property
     def life(self) -> float:
         """Hours that a saving is expected to last: as long as the elastic nodes take to come and go."""
-        return (
-            min(tuning.HORIZON, 2 * self.churn.size / self.churn.speed)
-            if self.churn.speed
-            else tuning.HORIZON
-        )
+        churn = self.churn
+        return min(tuning.HORIZON, 2 * churn.size / churn.speed if churn.speed else math.inf)
 
     def pace(self, pool: Pool) -> Pace:
         """A pool's pace, with its default waits cut short where it has long been churning."""
@@ -135,9 +132,8 @@ class Valuation:
 
     def _average_of(self, mix: Sequence[PodClass]) -> _AveragePod:
         pods = sum([each.weight for each in mix])
-        average = _AveragePod(
-            tuple(sum([c.weight * c.template.requests[k] for c in mix]) / pods for k in range(4))
-        )
+        sums = [sum([each.weight * each.template.requests[k] for each in mix]) for k in range(4)]
+        average = _AveragePod(tuple([amount / pods for amount in sums]))
         takers = frozenset.intersection(*(each.groups for each in mix))
         infos = [info for id_, info in self.next_nodes.by_group.items() if id_ in takers]
         open_ = [info for info in infos if info.group and info.group.can_grow] or infos

@@ -39,14 +39,12 @@ class Availability:
             template = pod.template
             if template.expendable:
                 if template.priority >= settings.expendable_below:
-                    return Why(
-                        Reason.AVAILABILITY, f"the autoscaler does not take pod {pod.key} to be expendable"
-                    )
+                    text = f"the autoscaler does not take pod {pod.key} to be expendable"
+                    return Why(Reason.AVAILABILITY, text)
             elif template.grace_period > settings.grace_period and not template.placeholder:
                 stops, waits = map(quantity.show_seconds, (template.grace_period, settings.grace_period))
-                return Why(
-                    Reason.GRACE_PERIOD, f"pod {pod.key} may take {stops} to stop, and a drain waits {waits}"
-                )
+                text = f"pod {pod.key} may take {stops} to stop, and a drain waits {waits}"
+                return Why(Reason.GRACE_PERIOD, text)
             elif template.owner is None:
                 return Why(Reason.AVAILABILITY, f"pod {pod.key} has no controller to recreate it")
         for workload, pods in info.replicas.items():
@@ -86,10 +84,8 @@ class Availability:
     def _absent(self) -> dict[str, list[Pod]]:
         """The pods that should be Ready and are not."""
         absent: dict[str, list[Pod]] = {}
-        for pod in (
-            *self._snapshot.pending,
-            *[p for info in self._snapshot.nodes.values() for p in info.unready],
-        ):
+        unready = [pod for info in self._snapshot.nodes.values() for pod in info.unready]
+        for pod in (*self._snapshot.pending, *unready):
             # A Deployment makes a terminating pod's successor at once. A StatefulSet waits for it to end.
             if (owner := pod.template.owner) and (owner.kind == "StatefulSet" or not pod.terminating):
                 absent.setdefault(pod.template.workload, []).append(pod)

@@ -35,9 +35,8 @@ class Blockers:
 
     def share(self, pods: Sequence[Pod]) -> float:
         """The share of some pods that would keep their node."""
-        return sum([self._judge(pod, self._autoscaler.strictest) is not None for pod in pods]) / (
-            len(pods) or 1
-        )
+        blocking = [pod for pod in pods if self._judge(pod, self._autoscaler.strictest)]
+        return len(blocking) / (len(pods) or 1)
 
     def passing(self, info: NodeInfo) -> Why | None:
         """A PodDisruptionBudget that has nothing left just now."""
@@ -45,9 +44,8 @@ class Blockers:
             for budget in self._cover(pod.template):
                 if budget.allowed <= self._spent[budget]:
                     name = f"{budget.namespace}/{budget.name}"
-                    return Why(
-                        Reason.POD_DISRUPTION_BUDGET, f"PodDisruptionBudget {name} allows no eviction now"
-                    )
+                    text = f"PodDisruptionBudget {name} allows no eviction now"
+                    return Why(Reason.POD_DISRUPTION_BUDGET, text)
         return None
 
     def spend(self, info: NodeInfo) -> None:
@@ -83,10 +81,7 @@ class Blockers:
             return Reason.LOCAL_STORAGE, "keeps data in local storage"
         if template.job and not self._interrupt_jobs:
             return Reason.JOB, "belongs to a running Job, which would lose its work"
-        if (
-            template.namespace == "kube-system"
-            and not budgets
-            and self._now < pod.created + drain.system_pod_age
-        ):
+        young = self._now < pod.created + drain.system_pod_age
+        if template.namespace == "kube-system" and young and not budgets:
             return Reason.KUBE_SYSTEM, "is in kube-system and has no PodDisruptionBudget"
         return None

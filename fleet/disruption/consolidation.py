@@ -51,9 +51,8 @@ def look_again(state: State) -> None:
 def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> Proposal | None:
     """A swap of some `needed` nodes that has been on offer long enough, and buys from no `busy` group."""
     snapshot, state = review.snapshot, review.state
-    infos = [
-        i for i in needed if state.reached(i.node.created + pool_of(i).pace.cooldown) and not review.queue(i)
-    ]
+    cooled = (info for info in needed if state.reached(info.node.created + pool_of(info).pace.cooldown))
+    infos = [info for info in cooled if not review.queue(info)]
     if not infos:
         state.offered, state.ripe_at = {}, NEVER
         look_again(state)
@@ -64,9 +63,8 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
         return None
     allowance = Allowance.of(snapshot)
     sellers.sort(key=lambda group: (group.target, group.id))  # The smallest first, which keeps zones even.
-    open_ = [
-        g.id for g in sellers if g.id not in busy and g.id not in snapshot.coming and allowance.room(g)[0]
-    ]
+    free = (group for group in sellers if group.id not in busy and group.id not in snapshot.coming)
+    open_ = [group.id for group in free if allowance.room(group)[0]]
     proposal = _best(review, infos, open_)
     state.offered = {i.name: state.offered.get(i.name, state.now) for i in (proposal.old if proposal else ())}
     if proposal is None:
@@ -103,9 +101,8 @@ def _is_time(review: Review, infos: list[NodeInfo], market: str) -> bool:
     waste = sum([info.price - review.valuation.work(info) for info in infos])
     state.least_waste = min(state.least_waste, waste)
     risen = waste > state.least_waste + tuning.WASTE_RISE * min([info.price for info in infos])
-    if not state.reached(
-        min(state.searched_at + (tuning.SEARCH_SOON if risen else tuning.SEARCH_ANYWAY), state.ripe_at)
-    ):
+    interval = tuning.SEARCH_SOON if risen else tuning.SEARCH_ANYWAY
+    if not state.reached(min(state.searched_at + interval, state.ripe_at)):
         return False
     state.searched_at, state.ripe_at, state.least_waste = state.now, NEVER, waste
     state.reached(state.now + tuning.SEARCH_ANYWAY)
@@ -145,7 +142,7 @@ def _sets(review: Review, infos: Sequence[NodeInfo]) -> list[tuple[NodeInfo, ...
 
 
 def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequence[str]) -> Iterator[Proposal]:
-    """For each set of nodes, the best purchases that its pods could use and that have room for them in sum."""
+    """For each set of nodes, the best purchases that its pods could use and that hold them in sum."""
     simulation, valuation, value = review.simulation, review.valuation, review.valuation.rates.value
     new = [simulation.new_node(id_) for id_ in groups]
     homeless, usable, musts, moving = {}, {}, {}, {}
@@ -158,29 +155,23 @@ def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequenc
             takers = {
                 k: frozenset(n.info.group_id for n in simulation.accepting(p, new)) for k, p in unlike.items()
             }
-        homeless[info], usable[info] = (
-            total([pod.template.requests for pod in stuck]),
-            set[str]().union(*takers.values()),
-        )
+        homeless[info] = total([pod.template.requests for pod in stuck])
+        usable[info] = set[str]().union(*takers.values())
         musts[info] = {takers[pod.template, pod.claims] for pod in stuck}
         # A swap is never hurried: the faster demand changes, the less time it has to pay.
-        moving[info] = valuation.disruption(info, pool_of(info).pace) + valuation.lost_work(
-            info, review.state.now
-        )
+        lost = valuation.lost_work(info, review.state.now)
+        moving[info] = valuation.disruption(info, pool_of(info).pace) + lost
     singles = [_Purchase(n.info.price, n.free, pool_of(n.info).priority, (n.info.group_id,)) for n in new]
     for old in sets:
         price, priority = sum([info.price for info in old]), max([pool_of(info).priority for info in old])
         evictions, lost = sum([moving[info] for info in old]), valuation.freed(old, ())
         everything, elsewhere = total([info.needs for info in old]), simulation.room_beside(old)
         least = Resources(*map(max, total([homeless[info] for info in old]), everything.minus(elsewhere)))
-        wanted, needs = (
-            set[str]().union(*map(usable.__getitem__, old)),
-            [m for info in old for m in musts[info]],
-        )
+        wanted = set[str]().union(*map(usable.__getitem__, old))
+        needs = [each for info in old for each in musts[info]]
         tight, roomy = list[Proposal](), list[Proposal]()
-        for purchase in _combined(
-            tuple([s for s in singles if s.groups[0] in wanted and s.priority >= priority])
-        ):
+        suitable = tuple([each for each in singles if each.groups[0] in wanted and each.priority >= priority])
+        for purchase in _combined(suitable):
             if (saving := price - purchase.price) < tuning.LEAST_SAVING * price:
                 break
             if purchase.room.holds(least) and not any(each.isdisjoint(purchase.groups) for each in needs):
@@ -188,9 +179,8 @@ def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequenc
                 left = valuation.room(purchase.groups[0], purchase.room.minus(load))
                 # The overlap is certain, so it has to be earned back only once.
                 cost = evictions + purchase.price * tuning.OVERLAP / 3600 / tuning.PRUDENCE
-                if (
-                    gain := valuation.swap_gain(saving, lost + left - value(everything.minus(load)), cost)
-                ) > 0:
+                gain = valuation.swap_gain(saving, lost + left - value(everything.minus(load)), cost)
+                if gain > 0:
                     rivals.append(Proposal(old, purchase.groups, saving, cost, gain, value(elsewhere)))
         yield from nlargest(tuning.OFFERS, tight, key=_BY_GAIN)
         yield from nlargest(tuning.OFFERS, roomy, key=_BY_GAIN)

@@ -2,7 +2,7 @@
 
 Spillway only predicts the scheduler. If an evicted pod finds no room after all, the autoscaler buys a node
 for it, and the cluster may be just as it was before the move. So from then on that workload's pods are moved
-only with room to spare, and each further failure doubles the margin. That lapses when the workload is resized.
+only with room to spare, and each further failure doubles the margin, until the workload is resized.
 """
 
 from collections import Counter
@@ -21,34 +21,23 @@ def margins(snapshot: Snapshot, state: State) -> dict[str, int]:
     if not (draining or state.drains or state.failed_moves):
         return {}
     now, replicas = state.now, {**snapshot.replicas, _ALL: snapshot.replicas.total()}
-    stuck = Counter(
-        _PLACEHOLDERS if p.template.placeholder else p.template.workload for p in snapshot.unschedulable
-    )
-    state.drains = {
-        n: each for n, each in state.drains.items() if now < each.last_seen + tuning.DRAIN_AFTERMATH
-    }
+    waiting = (pod.template for pod in snapshot.unschedulable)
+    stuck = Counter(_PLACEHOLDERS if each.placeholder else each.workload for each in waiting)
+    state.drains = {n: d for n, d in state.drains.items() if now < d.last_seen + tuning.DRAIN_AFTERMATH}
     for info in draining:
         moved = {name: replicas[name] for name in (_ALL, *(pod.template.workload for pod in info.evictees))}
-        state.drains[info.name] = state.drains.get(info.name, Drain(now, moved, dict(stuck)))._replace(
-            last_seen=now
-        )
+        drain = state.drains.get(info.name, Drain(now, moved, dict(stuck)))
+        state.drains[info.name] = drain._replace(last_seen=now)
     # In mid-move a workload may be a pod short, which is no resize.
-    sizes = replicas | {
-        name: pods for drain in state.drains.values() for name, pods in drain.replicas.items()
-    }
+    sizes = replicas | {n: pods for each in state.drains.values() for n, pods in each.replicas.items()}
     known = state.failed_moves.items()
-    state.failed_moves = {
-        name: each for name, each in known if now < each.until and sizes.get(name) == each.size.pods
-    }
+    state.failed_moves = {n: each for n, each in known if now < each.until and sizes.get(n) == each.size.pods}
     for node, drain in list(state.drains.items()):
         short = stuck - Counter(drain.stuck)
         steady = [name for name, pods in drain.replicas.items() if replicas.get(name, 0) <= pods]
         # A pod that finds no room takes a placeholder's, and which pod that was cannot be told.
-        blamed = (
-            list(drain.replicas)
-            if short[_PLACEHOLDERS] and _ALL in steady
-            else [n for n in steady if short[n]]
-        )
+        displaced = short[_PLACEHOLDERS] and _ALL in steady
+        blamed = list(drain.replicas) if displaced else [name for name in steady if short[name]]
         if blamed and not drain.failed:
             state.drains[node] = drain._replace(failed=True)
             for name in filter(None, blamed):

@@ -47,11 +47,8 @@ def _standing(review: Review, info: NodeInfo) -> Why | None:
     if info.demand.pods and not pool_of(info).pace.disruption_budget.value:
         return Why(Reason.DISRUPTION_BUDGET, "it runs pods, and its pool's disruption budget is 0")
     refusal = review.state.refusals.get(info.name)
-    return (
-        (blocker or REFUSED)
-        if refusal and info.evictees and not review.state.reached(refusal.until)
-        else None
-    )
+    refused = refusal and info.evictees and not review.state.reached(refusal.until)
+    return (blocker or REFUSED) if refused else None
 
 
 def _judge_unready(review: Review, info: NodeInfo) -> None:
@@ -59,16 +56,13 @@ def _judge_unready(review: Review, info: NodeInfo) -> None:
     if info.awaits and not reached(node.created + tuning.STARTUP_ALLOWANCE):
         review.hold(info, Reason.STARTING, f"it is waiting for {info.awaits}")
     elif info.awaits:
-        review.release(
-            info, Reason.DEAD, f"it has waited in vain for {info.awaits}, so the autoscaler may remove it"
-        )
+        text = f"it has waited in vain for {info.awaits}, so the autoscaler may remove it"
+        review.release(info, Reason.DEAD, text)
     elif node.starting and not reached(node.created + tuning.BOOT_ALLOWANCE):
         review.hold(info, Reason.STARTING, "it is still starting")
     elif info.name in review.blockers.lasting and not reached(node.ready_changed + tuning.RECOVERY_ALLOWANCE):
-        review.decisions[info.name] = (
-            "",
-            Why(Reason.UNREADY, "it is not Ready, but its pods may yet carry on"),
-        )
+        text = "it is not Ready, but its pods may yet carry on"
+        review.decisions[info.name] = "", Why(Reason.UNREADY, text)
     else:
         review.release(info, Reason.DEAD, "it is not Ready, so the autoscaler may remove it")
 
@@ -79,18 +73,15 @@ def reserved(review: Review, info: NodeInfo) -> Why | None:
             return Why(Reason.VOLUME, f"a volume is being made there for pod {pod.key}")
         return Why(Reason.NOMINATED, f"the scheduler has chosen it for pod {pod.key}")
     if pod := review.receiving.get(info.name):
-        return Why(
-            Reason.RECEIVING,
-            f"pod {pod.key}, which is {'being moved' if pod.node else 'pending'}, needs its room",
-        )
+        doing = "being moved" if pod.node else "pending"
+        return Why(Reason.RECEIVING, f"pod {pod.key}, which is {doing}, needs its room")
     return None
 
 
 def objection(review: Review, info: NodeInfo, trial: Trial, saving: float) -> Why | None:
     if trial.fault:
-        return Why(
-            Reason.INCOMPATIBLE, f"pod {trial.stuck[0].key} could land where it does not work: {trial.fault}"
-        )
+        text = f"pod {trial.stuck[0].key} could land where it does not work: {trial.fault}"
+        return Why(Reason.INCOMPATIBLE, text)
     if trial.stuck:
         return _needed_by(review, trial.stuck[0])
     if trial.moves and saving <= tuning.LEAST_SAVING * info.price:

@@ -34,13 +34,8 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
     def turn(info: NodeInfo) -> tuple[object, ...]:
         """Releases under way, then empty nodes, then those that have waited longest for their turn."""
         last = weighing.last(info)
-        return (
-            info.name not in replaced,
-            last.released == NEVER,
-            bool(info.evictees),
-            last.examined,
-            review.usefulness(info),
-        )
+        urgency = info.name not in replaced, last.released == NEVER, bool(info.evictees)
+        return urgency, last.examined, review.usefulness(info)
 
     why: Why | None
     for info in sorted(candidates, key=turn):
@@ -149,22 +144,16 @@ class _Weighing:
         due = max(since + max(pace.idle_time, info.asked_idle_time, patience(cost, saving)), cooled)
         if not state.reached(due):
             self._await(info, moves, due)
-            text = (
-                f"{_outcome(moves)}; it goes once that has been so for {quantity.show_seconds(due - since)}"
-            )
+            wait = quantity.show_seconds(due - since)
+            text = f"{_outcome(moves)}; it goes once that has been so for {wait}"
             text += ", since demand is changing fast" * (due < since + pool.pace.idle_time)
             return Why(Reason.COOLDOWN if due == cooled else Reason.IDLE, text)
         if not moves and (arrival := self.last(info).awaited) <= state.now + tuning.WORTH_WAITING:
             state.reached(max(arrival, state.now + 1))
-            return Why(
-                Reason.RECEIVING, "it is empty, but the pods of a dearer node are about to move onto it"
-            )
-        if (
-            not moves
-            and _is_spot(info)
-            and state.now < due + 2 * tuning.WORTH_WAITING
-            and self._on_demand_shrinks()
-        ):
+            text = "it is empty, but the pods of a dearer node are about to move onto it"
+            return Why(Reason.RECEIVING, text)
+        lingers = not moves and _is_spot(info) and state.now < due + 2 * tuning.WORTH_WAITING
+        if lingers and self._on_demand_shrinks():
             state.reached(state.now + 5)
             return Why(Reason.IDLE, "it is empty, but pods may yet come to it from dearer on-demand nodes")
         return None

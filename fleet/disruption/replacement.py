@@ -36,18 +36,15 @@ def resume(snapshot: Snapshot, state: State) -> tuple[set[str], set[str]]:
         if not (enabled and snapshot.groups.keys() >= set(swap.buy)) or (swap not in stored and erased):
             _end(state, swap)
         else:
-            state.swaps += (
-                each._replace(recorded=min(each.recorded, state.now)) if swap in stored else each,
-            )
+            recorded = min(each.recorded, state.now) if swap in stored else each.recorded
+            state.swaps += (each._replace(recorded=recorded),)
     old = {name for each in state.swaps for name in each.swap.old}
     return old, {info.name for each in state.swaps for info in _bought(snapshot, each.swap)}
 
 
 def annotations(state: State) -> dict[str, tuple[tuple[str, str], ...]]:
     swaps = (each.swap for each in state.swaps)
-    return {
-        name: ((marks.REPLACES, msgspec.json.encode(swap).decode()),) for swap in swaps for name in swap.old
-    }
+    return {n: ((marks.REPLACES, msgspec.json.encode(swap).decode()),) for swap in swaps for n in swap.old}
 
 
 def notices(state: State) -> Iterator[Notice]:
@@ -78,9 +75,8 @@ class Replacements:
             for id_ in dict.fromkeys(swap.buy if recorded else ()):
                 times = state.setbacks.pop(id_).times + 1 if id_ in state.setbacks else 1
                 if outcome:
-                    state.setbacks[id_] = Failures(
-                        times, state.now + tuning.SWAP_BACKOFF.after(times), outcome
-                    )
+                    until = state.now + tuning.SWAP_BACKOFF.after(times)
+                    state.setbacks[id_] = Failures(times, until, outcome)
 
     def propose(self, needed: list[NodeInfo]) -> None:
         """Start the best swap among nodes that would otherwise stay, once it has long been on offer."""
@@ -91,9 +87,8 @@ class Replacements:
         busy = {id_ for each in state.swaps for id_ in each.swap.buy}
         if found := consolidation.ripe_swap(self._review, [i for i in needed if i.name not in taken], busy):
             newest = max(info.node.created for info in snapshot.elastic)
-            state.swaps += (
-                Progress(Swap(state.now, tuple(info.name for info in found.old), found.new, newest)),
-            )
+            swap = Swap(state.now, tuple(info.name for info in found.old), found.new, newest)
+            state.swaps += (Progress(swap),)
             self._advance(state.swaps[-1])
 
     def _advance(self, progress: Progress) -> Progress | str:
@@ -105,6 +100,7 @@ class Replacements:
         if not old:
             return progress if draining else ""
         bought, wait = _bought(snapshot, swap), ""
+        up = Counter(info.group_id for info in bought if info.node.ready and not info.awaits)
         if progress.recorded < NEVER and any(info.due for info in bought):
             progress = progress._replace(recorded=state.now)  # A GPU driver alone may take as long as a swap.
         if state.reached(progress.recorded + tuning.FINISH_WITHIN):
@@ -113,9 +109,7 @@ class Replacements:
             progress, wait = progress._replace(resumed=state.now), "its MIGs have been read"
         elif any(info.name not in self._free or review.availability.lasting(info) for info in old):
             return "a node to be replaced can no longer be drained"
-        elif awaited := Counter(swap.buy) - Counter(
-            i.group_id for i in bought if i.node.ready and not i.awaits
-        ):
+        elif awaited := Counter(swap.buy) - up:
             if setback := self._order(progress, awaited):
                 return setback
             promised = [review.simulation.new_node(id_) for id_ in awaited.elements()]
@@ -126,9 +120,8 @@ class Replacements:
         elif settling := [info for info in bought if _is_settling(info, state)]:
             wait = f"{settling[0].name} can take pods"
         elif not draining:
-            eviction_backoff.note_failure(
-                state, stuck.template.workload, snapshot.replicas[stuck.template.workload]
-            )
+            workload = stuck.template.workload
+            eviction_backoff.note_failure(state, workload, snapshot.replicas[workload])
             return "its pods no longer fit on the new nodes"
         for info in old:
             review.simulation.close(info)
@@ -155,10 +148,8 @@ class Replacements:
         snapshot = self._review.snapshot
         if not self._free.issuperset(swap.old) or _bought(snapshot, swap):
             return False
-        old, sold = (
-            [snapshot.nodes[name] for name in swap.old],
-            all(snapshot.groups[g].can_grow for g in swap.buy),
-        )
+        old = [snapshot.nodes[name] for name in swap.old]
+        sold = all(snapshot.groups[id_].can_grow for id_ in swap.buy)
         return sold and bool(consolidation.rehearse(self._review, old, swap.buy))
 
 

@@ -17,9 +17,8 @@ def reserve(review: Review, evicted: Sequence[Pod]) -> None:
     waiting = []
     for pod in snapshot.pending:
         claims = (storage.claims.get(key) for key in pod.claims)
-        chosen = next(
-            (c.selected_node for c in claims if c and c.selected_node and not c.volume), pod.nominated
-        )
+        unmade = (claim.selected_node for claim in claims if claim and not claim.volume)
+        chosen = next(filter(None, unmade), pod.nominated)
         # Such a pod may be waiting for a volume, on a node that we cannot read from its claim.
         unseen = pod.claims and not (storage.readable or pod.unschedulable)
         if chosen in snapshot.nodes:

@@ -76,13 +76,11 @@ class Review:
             least = self._utilisation.least.get(name, 0)
             if step < 0 and self._sizes[name] - self._going[name] + step < least:
                 return Why(Reason.MINIMUM, f"pool {name} is at its minimum of {least}")
-        for name, totals in self._utilisation.after(
-            self._totals, infos, moves, [n.info for n in new]
-        ).items():
+        after = self._utilisation.after(self._totals, infos, moves, [each.info for each in new])
+        for name, totals in after.items():
             if self._utilisation.would_trigger(name, *totals):
-                return Why(
-                    Reason.UTILISATION, f"without it, pool {name} would be too full for its utilisation rule"
-                )
+                text = f"without it, pool {name} would be too full for its utilisation rule"
+                return Why(Reason.UTILISATION, text)
         return None
 
     def queue(self, info: NodeInfo, disruptive: bool = False) -> Why | None:
@@ -94,10 +92,8 @@ class Review:
         if self._drains[pool.name] >= allowed:
             return Why(Reason.DISRUPTION_BUDGET, f"pool {pool.name} may drain {allowed} node(s) at a time")
         if self._drains.total() >= ca_flags.MAX_DRAINS:
-            return Why(
-                Reason.DISRUPTION_BUDGET, f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
-            )
+            text = f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
+            return Why(Reason.DISRUPTION_BUDGET, text)
         risk = availability.lasting(info) or availability.passing(info)
-        return self.blockers.passing(info) or (
-            risk and (availability.recovering(info) if disruptive else risk)
-        )
+        risk = availability.recovering(info) if risk and disruptive else risk
+        return self.blockers.passing(info) or risk

@@ -5,7 +5,6 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from fleet import tuning
 from fleet.core.resources import total
 from fleet.cost.objective import Move
 from fleet.load.hot_nodes import HotNodes
@@ -42,7 +41,7 @@ class Trials:
             return Trial([], [])
         first = self.run(pods[::-1], infos, new)
         if first.stuck:
-            # Under a required spread it may fit once its node has gone, which is all that the autoscaler asks.
+            # Under a required spread it may fit once its node has gone, which is all that stock asks.
             spread = first.stuck[0].template.spreads and not first.fault
             later = self.run(pods[::-1], infos, new, drained_count=False) if spread else first
             return first if later.stuck else later._replace(doubt=first.stuck[0])

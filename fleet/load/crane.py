@@ -10,11 +10,8 @@ from fleet.state import Bulletin
 
 MARK = marks.PREFIX + "load"
 """Node annotation. While it is there, the annotations in `KEYS` are ours."""
-KEYS = tuple(
-    f"{resource}_usage_{span}"
-    for span in ("avg_5m", "max_avg_1h", "max_avg_1d")
-    for resource in ("cpu", "mem")
-)
+_SPANS = ("avg_5m", "max_avg_1h", "max_avg_1d")
+KEYS = tuple(f"{resource}_usage_{span}" for span in _SPANS for resource in ("cpu", "mem"))
 REFRESH = 180.0
 """As often as Crane's own annotator writes. Its scheduler trusts a value for 8 minutes."""
 

@@ -45,16 +45,15 @@ def openings(
                 found.append((info.name, f"DaemonSet {each.namespace}/{each.name} lacks its pod there"))
     for pods, delay, why in _waiting(snapshot, next_nodes) if infos else ():
         first = min(pods, key=lambda pod: (pod.created, pod.name))
-        if (round_ := attempt(f"{first.uid} {delay}", delay)) is not None and round_ < len(
-            tuning.EXEMPTION_WIDTHS
-        ):
+        round_ = attempt(f"{first.uid} {delay}", delay)
+        if round_ is not None and round_ < len(tuning.EXEMPTION_WIDTHS):
             names = _least_busy(infos, first.template, len(pods), tuning.EXEMPTION_WIDTHS[round_])
             found += [(name, f"pod {first.key} {why}") for name in names]
     return {name: Notice("load-relief", name, f"too busy, but open because {why}") for name, why in found}
 
 
 def _waiting(snapshot: Snapshot, next_nodes: NextNodes) -> Iterator[tuple[list[Pod], float, str]]:
-    """The pods of each template that a taint keeps out, with how long they have to wait and why they get in."""
+    """The pods of each template that a taint keeps out, how long they have to wait, and why they get in."""
     waiting, allowance = defaultdict(list), Allowance.of(snapshot)
     # Expendable pods count too, since no node is ever bought for them.
     for pod in snapshot.cluster.pending:
@@ -91,7 +90,7 @@ def _least_busy(infos: list[NodeInfo], template: PodTemplate, count: int, width:
                 return roomy
         elif len(crowded) < width:
             lesser = total(
-                [pod.template.requests for pod in info.pods if pod.template.priority < template.priority]
+                [p.template.requests for p in info.pods if p.template.priority < template.priority]
             )
             if filters.has_room(info.free.plus(lesser), template.requests):
                 crowded.append(info.name)

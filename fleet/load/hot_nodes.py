@@ -63,11 +63,9 @@ class HotNodes:
 
     def spare_on(self, info: NodeInfo) -> Resources | None:
         """The real CPU and memory that a node could take before it is too busy, if load is watched."""
-        return (
-            _allowed(self.load, info.pool, info.node.capacity)
-            if self.load and info.new
-            else self.spare.get(info.name)
-        )
+        if self.load and info.new:
+            return _allowed(self.load, info.pool, info.node.capacity)
+        return self.spare.get(info.name)
 
 
 def assess(snapshot: Snapshot, state: State, next_nodes: NextNodes) -> HotNodes:
@@ -77,10 +75,8 @@ def assess(snapshot: Snapshot, state: State, next_nodes: NextNodes) -> HotNodes:
         state.usage, state.habits, state.busy, state.bulletins = {}, {}, {}, {}
         return HotNodes()
     model, readings = usage.read(snapshot, state, load)
-    state.busy = {
-        n: _is_busy(snapshot.nodes[n], each, state.busy.get(n), now - load.window)
-        for n, each in readings.items()
-    }
+    was, start = state.busy, now - load.window
+    state.busy = {n: _is_busy(snapshot.nodes[n], each, was.get(n), start) for n, each in readings.items()}
     busy = {name: reading for name, reading in readings.items() if state.busy[name] and reading.current}
     hard = load.mode == "hard"
     coolest = sorted(busy if hard and load.taints else (), key=lambda name: (busy[name].pressure, name))
@@ -175,10 +171,5 @@ def _blind_spots(snapshot: Snapshot, load: Load, readings: Mapping[str, Reading]
     if not blind:
         return []
     some = ", ".join(blind[:3]) + (" and others" if blind[3:] else "")
-    return [
-        Notice(
-            "load-unknown",
-            "load",
-            f"no current load metrics for {some}; they take new pods, but none is moved to them on a guess",
-        )
-    ]
+    text = f"no current load metrics for {some}; they take new pods, but none is moved to them on a guess"
+    return [Notice("load-unknown", "load", text)]

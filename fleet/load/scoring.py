@@ -73,11 +73,8 @@ class Ranker:
         """The nodes that stay within their thresholds, or else those within them now, or the least busy."""
         self._withdraw(pod.uid)
         template, load = pod.template, self._hot_nodes.load
-        exempt = (
-            template.per_node
-            or template.priority >= SYSTEM_PRIORITY
-            or tolerates(template.tolerations, marks.HOT)
-        )
+        critical = template.per_node or template.priority >= SYSTEM_PRIORITY
+        exempt = critical or tolerates(template.tolerations, marks.HOT)
         use = self._hot_nodes.usage.expected(template)
         if exempt or load is None or load.mode == "soft" or not names:
             admitted = list(names)
@@ -141,11 +138,8 @@ class Ranker:
 
 def _merits(rows: list[Standing | None], use: Resources, settings: Extender) -> list[float]:
     """How well each node suits the strategy, from 0 to 1, or -1 if the pod would leave it too busy."""
-    packing, cpu_weight, memory_weight = (
-        settings.strategy == "pack",
-        settings.cpu_weight,
-        settings.memory_weight,
-    )
+    packing = settings.strategy == "pack"
+    cpu_weight, memory_weight = settings.cpu_weight, settings.memory_weight
     more_cpu, more_memory = use.cpu, use.memory
     merits = []
     for row in rows:

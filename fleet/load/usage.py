@@ -48,11 +48,8 @@ class Reading(NamedTuple):
 
 def believable(usage: Usage, load: Load, now: float) -> bool:
     """NaN fails every comparison, so it is refused here too."""
-    return (
-        0 <= usage.cpu <= 1
-        and 0 <= usage.memory <= 1
-        and usage.at - tuning.CLOCK_SKEW <= now < usage.at + load.stale_after
-    )
+    recent = usage.at - tuning.CLOCK_SKEW <= now < usage.at + load.stale_after
+    return 0 <= usage.cpu <= 1 and 0 <= usage.memory <= 1 and recent
 
 
 def _weight(template: PodTemplate) -> tuple[int, int]:
@@ -63,7 +60,8 @@ def _weight(template: PodTemplate) -> tuple[int, int]:
 
 def _habit(template: PodTemplate) -> str:
     """The same for every revision of a Deployment, for as long as its requests stay."""
-    return f"{template.workload or (template.namespace, sorted(template.labels.items()))} {template.requests[:3]}"
+    name = template.workload or (template.namespace, sorted(template.labels.items()))
+    return f"{name} {template.requests[:3]}"
 
 
 @dataclass(frozen=True)
@@ -109,9 +107,7 @@ class UsageModel:
         usage, settled = record.usage, record.usage.at - self.window
         if record.newest <= settled:
             return 0.0, 0.0
-        parts = [
-            (pod, 1 - self._shown(usage, pod.scheduled)) for pod in record.pods if pod.scheduled > settled
-        ]
+        parts = [(p, 1 - self._shown(usage, p.scheduled)) for p in record.pods if p.scheduled > settled]
         parts += [(pod, -self._shown(usage, pod.scheduled, left)) for pod, left in record.departed]
         uses = [(self.expected(pod.template), part) for pod, part in parts]
         cpu, memory = (max(0.0, sum([use[k] * part for use, part in uses])) for k in (0, 1))
@@ -131,16 +127,11 @@ def read(snapshot: Snapshot, state: State, load: Load) -> tuple[UsageModel, dict
     limits = {name: load.limits(pool.load) for name, pool in snapshot.pools.items()}
     readings = {}
     for name, record in state.usage.items():
-        pool, size, usage, (cpu, memory) = (
-            snapshot.nodes[name].pool,
-            record.capacity,
-            record.usage,
-            model.unseen(record),
-        )
+        pool, size, usage = snapshot.nodes[name].pool, record.capacity, record.usage
+        cpu, memory = model.unseen(record)
         levels = usage.cpu + cpu / size.cpu, usage.memory + memory / size.memory
-        readings[name] = Reading(
-            *levels, *(limits[pool.name] if pool else load.limits(None)), size, usage, name in current
-        )
+        thresholds = limits[pool.name] if pool else load.limits(None)
+        readings[name] = Reading(*levels, *thresholds, size, usage, name in current)
     return model, readings
 
 
@@ -160,14 +151,11 @@ def _follow(snapshot: Snapshot, state: State, load: Load) -> dict[str, None]:
         if last and last.pods is info.pods:
             newest = last.newest
         else:
-            present, newest = (
-                {pod.uid for pod in info.pods},
-                max([p.scheduled for p in info.pods], default=0.0),
-            )
+            present = {pod.uid for pod in info.pods}
+            newest = max([pod.scheduled for pod in info.pods], default=0.0)
             departed += [(pod, state.now) for pod in (last.pods if last else ()) if pod.uid not in present]
-        state.usage[name] = UsageRecord(
-            node.created, node.capacity, usage, info.pods, newest, tuple(departed)
-        )
+        record = UsageRecord(node.created, node.capacity, usage, info.pods, newest, tuple(departed))
+        state.usage[name] = record
     return current
 
 
@@ -182,9 +170,7 @@ def _learn(model: UsageModel, state: State, nodes: Mapping[str, None]) -> None:
     for key in [key for key, (_, until) in state.habits.items() if until <= state.now]:
         del state.habits[key]
     for template, seen in rates.items():
-        use = [
-            round(weight * sum(each) / len(seen))
-            for weight, *each in zip(_weight(template), *seen, strict=True)
-        ]
+        by_resource = zip(_weight(template), *seen, strict=True)
+        use = [round(weight * sum(each) / len(seen)) for weight, *each in by_resource]
         state.habits[_habit(template)] = Resources(*use), state.now + 2 * model.window
     state.learned_at = state.now

@@ -116,9 +116,7 @@ def settings(command: Command) -> Settings:
     # The autoscaler spells the flag this way.
     age = number("blocking-system-pod-distruption-timeout", 3600.0, math.inf)
     minor = re.match(r"v?1\.([0-9]+)", command.version)
-    ages = (
-        (math.inf, age) if not minor else (age if int(minor[1]) >= _SYSTEM_PODS_MOVE_FROM else math.inf,) * 2
-    )
+    ages = (age if int(minor[1]) >= _SYSTEM_PODS_MOVE_FROM else math.inf,) * 2 if minor else (math.inf, age)
     strictest, laxest = (
         Drain(
             is_on("skip-nodes-with-local-storage"),

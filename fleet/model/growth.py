@@ -51,16 +51,14 @@ class Growth:
             new._sample()
         new.demand = demand
         new.forecast = new._predict(new._signs())
-        new.wake_at = new.sampled + GROWTH_TICK * (
-            1 if abs(demand - new.averages[0]) >= 1 else tuning.GROWTH_QUIET
-        )
+        ticks = 1 if abs(demand - new.averages[0]) >= 1 else tuning.GROWTH_QUIET
+        new.wake_at = new.sampled + GROWTH_TICK * ticks
         return new
 
     def room(self, share: float) -> float:
         """Pods to keep room for, so that this share of growth finds it. Never more than the demand."""
-        enough = (
-            m for m, got in zip(GROWTH_MULTIPLES, self.admitted, strict=True) if got >= share * self.risen
-        )
+        outcomes = zip(GROWTH_MULTIPLES, self.admitted, strict=True)
+        enough = (multiple for multiple, got in outcomes if got >= share * self.risen)
         return min(next(enough, GROWTH_MULTIPLES[-1]) * self.forecast, self.demand)
 
     def _signs(self) -> _Vector:
@@ -74,23 +72,17 @@ class Growth:
             before, signs, forecast = self.unsettled[0]
             self._learn(signs, forecast, max(0.0, self.demand - before))
         self.sampled, signs = self.sampled + GROWTH_TICK, self._signs()
-        self.unsettled = (*self.unsettled, (self.demand, signs, self._predict(signs)))[
-            -tuning.GROWTH_HORIZON :
-        ]
+        latest = self.demand, signs, self._predict(signs)
+        self.unsettled = (*self.unsettled, latest)[-tuning.GROWTH_HORIZON :]
         spans = zip(self.averages, GROWTH_TRENDS, strict=True)
-        self.averages = tuple(
-            old - (self.demand - old) * math.expm1(-GROWTH_TICK / span) for old, span in spans
-        )
+        self.averages = tuple(old - (self.demand - old) * math.expm1(-GROWTH_TICK / s) for old, s in spans)
 
     def _learn(self, signs: _Vector, forecast: float, rise: float) -> None:
         self.risen = self.risen * _FADE + rise
-        self.admitted = _faded(
-            self.admitted, [min(rise, multiple * forecast) for multiple in GROWTH_MULTIPLES]
-        )
+        self.admitted = _faded(self.admitted, [min(rise, each * forecast) for each in GROWTH_MULTIPLES])
         self.outcomes = _faded(self.outcomes, [sign * rise for sign in signs])
-        self.products = tuple(
-            _faded(row, [a * b for b in signs]) for row, a in zip(self.products, signs, strict=True)
-        )
+        rows = zip(self.products, signs, strict=True)
+        self.products = tuple(_faded(row, [a * b for b in signs]) for row, a in rows)
         # One Gauss-Seidel sweep for each sample is enough, as the normal equations change so slowly.
         weights = list(self.weights)
         for i, row in enumerate(self.products):

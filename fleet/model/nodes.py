@@ -73,9 +73,7 @@ class NodeInfo:
         self.evictees = tuple([pod for pod in self.movable if not pod.template.expendable])
         """Those of them that the autoscaler has to find room for."""
         self.unready = tuple([pod for pod in pods if pod.terminating or not (pod.ready and node.ready)])
-        serving = [
-            pod.template for pod in self.evictees if not (pod.template.job or pod.template.placeholder)
-        ]
+        serving = [p.template for p in self.evictees if not (p.template.job or p.template.placeholder)]
         self.replicas = Counter([template.workload for template in serving if template.workload])
         self.has_rules = any(pod.template.pod_terms or pod.template.spreads for pod in pods)
         self.used = total([pod.template.requests for pod in pods])

@@ -70,9 +70,7 @@ class PodTemplate:
         self.workload = kind and f"{kind} {self.namespace}/{name}"
         self.identity = hash((self.namespace, frozenset(self.labels.items()), self.pod_terms))
         self.lands_back = tolerates(self.tolerations, marks.CLOSED) and not self.placeholder
-        keys = [rule.topology_key for rule in self.spreads] + [
-            t.topology_key for t in self.pod_terms if t.anti
-        ]
+        keys = [s.topology_key for s in self.spreads] + [t.topology_key for t in self.pod_terms if t.anti]
         self.zone_spread = ZONE_LABEL in keys
 
 

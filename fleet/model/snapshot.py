@@ -25,9 +25,7 @@ class Snapshot:
         self.given_groups = groups = [group for group in groups if group.pool in self.pools]
         self.groups = {group.id: _settled(group, self.autoscaler) for group in groups}
         homes = {member: group for group in groups for member in group.members}
-        self.nodes = {
-            n: self._join(info, homes.get(info.node.provider_id)) for n, info in cluster.nodes.items()
-        }
+        self.nodes = {n: self._join(i, homes.get(i.node.provider_id)) for n, i in cluster.nodes.items()}
         self.elastic = [info for info in self.nodes.values() if info.elastic]
         self.fixed = [info for info in self.nodes.values() if info.pool and not info.elastic]
         self.sizes = {group.id: group.target for group in groups if group.elastic}
@@ -57,9 +55,7 @@ class Snapshot:
     @cached_property
     def blank(self) -> Counter[str]:
         """Those of them that no pod has landed on."""
-        return self.coming - Counter(
-            [info.group_id for info in self.elastic if info.awaits and info.evictees]
-        )
+        return self.coming - Counter([i.group_id for i in self.elastic if i.awaits and i.evictees])
 
     @cached_property
     def deployments(self) -> dict[str, Workload]:
@@ -93,15 +89,13 @@ class Snapshot:
             return info.but(pool=self.config.pool_selecting(info.node.labels))
         machine = group.machine_of(info.node.provider_id)
         leaving = info.draining or info.node.provider_id in group.leaving
-        info = info.but(
-            pool=self.pools[group.pool], group=self.groups[group.id], machine=machine, leaving=leaving
-        )
+        pool, settled = self.pools[group.pool], self.groups[group.id]
+        info = info.but(pool=pool, group=settled, machine=machine, leaving=leaving)
         info.elastic = group.elastic
         if group.elastic and machine:
             info.price, info.awaits = machine.price, startup.awaited(info, machine, self.autoscaler, self.now)
-            info.due = (
-                bool(info.awaits) and not leaving and self.now < info.node.created + tuning.STARTUP_ALLOWANCE
-            )
+            in_time = self.now < info.node.created + tuning.STARTUP_ALLOWANCE
+            info.due = bool(info.awaits) and not leaving and in_time
         return info
 
 

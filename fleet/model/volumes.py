@@ -89,9 +89,8 @@ class Storage:
         claim = self.claims.get(key)
         if claim and not claim.volume and (made := self.classes.get(claim.storage_class)) and made.waits:
             chosen = (Requirement(NAME_FIELD, "In", (claim.selected_node,)),) if claim.selected_node else ()
-            return Volume(
-                "", made.driver, made.disk_type, "", tuple(t + chosen for t in made.node_terms or ((),))
-            )
+            terms = tuple(term + chosen for term in made.node_terms or ((),))
+            return Volume("", made.driver, made.disk_type, "", terms)
         volume = self.volumes.get(claim.volume) if claim else None
         if volume and not volume.disk_type and volume.storage_class in self.classes:
             return volume._replace(disk_type=self.classes[volume.storage_class].disk_type)

@@ -38,11 +38,8 @@ def changes(
     if not math.isclose(state.grade_rates.value(demand), rates.value(demand), rel_tol=tuning.RATE_DRIFT):
         state.grade_rates = rates
     rates, enabled = state.grade_rates, snapshot.config.features.scale_in_order
-    rolling = (
-        {w for i in snapshot.elastic for w in snapshot.rollouts.intersection(i.replicas)}
-        if enabled and snapshot.rollouts
-        else ()
-    )
+    infos = snapshot.elastic if enabled and snapshot.rollouts else ()
+    rolling = {workload for info in infos for workload in snapshot.rollouts.intersection(info.replicas)}
     turns = state.counted[1] // tuning.LAYERED_PODS + 1
     state.layer_turn = (state.layer_turn + 1) % turns
     changes: list[Change] = []
@@ -67,11 +64,8 @@ def changes(
     for zones in layered.values():
         for pods in zones.values():
             changes += _layers(pods)
-    return tuple(
-        sorted(
-            changes, key=lambda change: (change[0].cost is not None and change[1] != _FIRST, change[1] or 0)
-        )
-    )
+    changes.sort(key=lambda change: (change[0].cost is not None and change[1] != _FIRST, change[1] or 0))
+    return tuple(changes)
 
 
 def _grade(info: NodeInfo, rates: Rates) -> int:

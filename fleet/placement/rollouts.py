@@ -33,9 +33,8 @@ def closed(snapshot: Snapshot, state: State, next_nodes: NextNodes, receiving: M
     waiting = {each: template for each in pods if pods[each] and (template := _next(snapshot, pods[each]))}
     if not waiting or _could_preempt(snapshot, waiting.values()):
         return set()
-    late = any(
-        not p.node and state.now > p.created + tuning.ROLLOUT_WAIT for each in waiting for p in pods[each]
-    )
+    unplaced = (pod for each in waiting for pod in pods[each] if not pod.node)
+    late = any(state.now > pod.created + tuning.ROLLOUT_WAIT for pod in unplaced)
     others = {pod.template for pod in snapshot.pending if pod.template.workload not in waiting}
     shut = [info for info in snapshot.elastic if marks.CLOSED in info.node.taints]
     wanted = any(any(next_nodes.takers(t)) or any(filters.fits(i, t, i.room) for i in shut) for t in others)
@@ -57,31 +56,22 @@ def _next(snapshot: Snapshot, pods: list[Pod]) -> PodTemplate | None:
     if now > newest.created + tuning.ROLLOUT_STALLED or settled > sum([pod.terminating for pod in pods]):
         return None
     fixed = {info.name: info for info in snapshot.fixed if info.usable and filters.allows(info, template)}
-    old = [
-        p
-        for p in pods
-        if p.template.owner != template.owner and p.node in fixed and (p.terminating or not waiting)
-    ]
+    earlier = (pod for pod in pods if pod.template.owner != template.owner and pod.node in fixed)
+    old = [pod for pod in earlier if pod.terminating or not waiting]
     deployment = snapshot.deployments.get(template.workload)
     to_place = (deployment.replicas if deployment else 0) - (len(new) - len(waiting))
     if to_place <= sum([filters.copies(info.free, template.requests) for info in fixed.values()]):
         return None
-    freed = (
-        fixed[n].free.plus(total([p.template.requests for p in old if p.node == n]))
-        for n in {p.node for p in old}
-    )
+    held = {n: total([p.template.requests for p in old if p.node == n]) for n in {p.node for p in old}}
+    freed = (fixed[name].free.plus(requests) for name, requests in held.items())
     return template if any(filters.has_room(room, template.requests) for room in freed) else None
 
 
 def _could_preempt(snapshot: Snapshot, rolling: Collection[PodTemplate]) -> bool:
     """Whether these pods, or more of any that run, outrank a running one. System pods seldom come."""
-    running = {
-        p.template.priority for i in snapshot.nodes.values() for p in i.evictees if not p.template.placeholder
-    }
-    coming = [
-        *(template.priority for template in rolling),
-        *(each for each in running if each < SYSTEM_PRIORITY),
-    ]
+    templates = (pod.template for info in snapshot.nodes.values() for pod in info.evictees)
+    running = {template.priority for template in templates if not template.placeholder}
+    coming = [each.priority for each in rolling] + [each for each in running if each < SYSTEM_PRIORITY]
     return min(running, default=math.inf) < max(coming)
 
 

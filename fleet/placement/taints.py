@@ -43,9 +43,8 @@ def steer(
     # A rollout frees room on them, and makes the pods that should take it, faster than we could taint.
     rolling = snapshot.rollouts and any(not snapshot.rollouts.isdisjoint(info.replicas) for info in fixed)
     overflow = {} if rolling else _overflow(fixed, worth)
-    ranked = sorted(
-        ((_fullness(i), i) for i in usable if i.elastic and overflow), key=lambda e: (-e[0], e[1].name)
-    )
+    ranked = [(_fullness(info), info) for info in usable if info.elastic and overflow]
+    ranked.sort(key=lambda each: (-each[0], each[1].name))
     undrained = [(n, full, _undrained(i)) for n, (full, i) in enumerate(ranked, 1)]
     homes = [
         (weight, [(n, full) for n, full, i in undrained if filters.fits(i, kind.template)])
@@ -78,15 +77,10 @@ def _runs_jobs(snapshot: Snapshot, worth: Mapping[PodClass, float]) -> bool:
 
 def _overflow(fixed: Sequence[NodeInfo], worth: Mapping[PodClass, float]) -> Mapping[PodClass, float]:
     """The worth of each kind that no fixed node has room for, or nothing while they are not yet full."""
-    overflow = {
-        kind: worth[kind]
-        for kind in worth
-        if worth[kind] and not any(filters.fits(i, kind.template) for i in fixed)
-    }
+    kinds = (kind for kind in worth if worth[kind])
+    overflow = {kind: worth[kind] for kind in kinds if not any(filters.fits(i, kind.template) for i in fixed)}
     # Pods that no fixed node would take even if it were empty say nothing about how full they are.
-    crowded_out = sum(
-        worth[kind] for kind in overflow if any(filters.fits(i, kind.template, i.room) for i in fixed)
-    )
+    crowded_out = sum(worth[k] for k in overflow if any(filters.fits(i, k.template, i.room) for i in fixed))
     housed = sum(worth[kind] for kind in worth if kind not in overflow)
     return overflow if crowded_out >= tuning.OVERFLOWING * (crowded_out + housed) else {}
 

@@ -87,9 +87,8 @@ def choose(
     for option in doubted if len(doubted) < len(options) else ():
         why = "a pod might not work on its architecture, or its disk might not attach"
         options.remove(option)
-        excluded.append(
-            Score(option.offer.group, option.pool, option.offer.count, len(option.pods), excluded=why)
-        )
+        offer = option.offer
+        excluded.append(Score(offer.group, option.pool, offer.count, len(offer.pods), excluded=why))
 
     top = max(priorities.get(option.pool, 0) for option in options)
     basket = _Basket(options, policy.valuation)
@@ -134,10 +133,8 @@ class _Basket:
 
     def score(self, option: _Option) -> Score:
         group, count, pods, _ = option.offer
-        left_out, credit = (
-            self._remainder(self._all ^ self._takes[group]),
-            self._credit(option, count, option.demand),
-        )
+        left_out = self._remainder(self._all ^ self._takes[group])
+        credit = self._credit(option, count, option.demand)
         return Score(group, option.pool, count, len(pods), option.price * count, left_out, credit)
 
     def _credit(self, option: _Option, count: int, demand: Resources) -> float:
@@ -150,9 +147,8 @@ class _Basket:
             parts = [takes & pods for takes in self._takes.values()]
             most = max(map(int.bit_count, parts))
             largest = zip(self._options, parts, strict=True)
-            cost, taken = min(
-                ((self._cost(o, p), p) for o, p in largest if p.bit_count() == most), key=itemgetter(0)
-            )
+            costs = [(self._cost(option, part), part) for option, part in largest if part.bit_count() == most]
+            cost, taken = min(costs, key=itemgetter(0))
             steps.append((pods, cost))
             pods ^= taken
         rest = self._remainders[pods]
@@ -186,9 +182,8 @@ def _settle(ranked: list[tuple[Score, _Option]], groups: Sequence[Group]) -> tup
     def ties(score: Score, option: _Option) -> bool:
         # A real node reports a little less room than its template, which must not part identical machines.
         twin = machines.get(score.group, "a") == machines.get(first.group, "b") and option.pods == leader.pods
-        return math.isclose(
-            *((score.cost, first.cost) if twin else (score.total, first.total)), rel_tol=_SAME
-        )
+        figures = (score.cost, first.cost) if twin else (score.total, first.total)
+        return math.isclose(*figures, rel_tol=_SAME)
 
     elastic: Counter[str] = Counter()
     everything: Counter[str] = Counter()
@@ -213,6 +208,5 @@ def _reason(best: Score, rest: list[Score], tied: bool, excluded: list[Score]) -
         return f"{text}; it ties with {rest[0].group} and keeps the zones most even"
     if rest:
         return f"{text}; the next best, {rest[0].group}, wastes ${rest[0].total - best.total:.4f}/h more"
-    return text + (
-        f"; {excluded[0].group} is out: {excluded[0].excluded}" if excluded else "; the only option"
-    )
+    ending = f"{excluded[0].group} is out: {excluded[0].excluded}" if excluded else "the only option"
+    return f"{text}; {ending}"

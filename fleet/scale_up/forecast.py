@@ -26,9 +26,8 @@ def purchases(
     """One purchase for each loop of the autoscaler, beyond what is on order, and the pods that are left."""
     snapshot, made = simulation.snapshot, list[Purchase]()
     groups, allowance = dict(snapshot.groups), Allowance.of(snapshot)
-    policy = ProviderPolicy(
-        valuation=valuation, unsuited=compatibility.unsuited(snapshot, simulation.next_nodes)
-    )
+    unsuited = compatibility.unsuited(snapshot, simulation.next_nodes)
+    policy = ProviderPolicy(valuation=valuation, unsuited=unsuited)
     with simulation.attempt():
         rest = uncovered(simulation, pods, snapshot.blank)
         while rest and len(made) < tuning.FORECAST_ORDERS:

@@ -29,9 +29,8 @@ def order(
         return orders, ()
     equipped = {info.group_id for info in simulation.next_nodes.infos if info.node.allocatable.gpu}
     ordered = max([at for at, grown in state.orders if not equipped.isdisjoint(grown)], default=-NEVER)
-    young = [
-        p for p in pods if p.created > ordered and not state.reached(p.created + tuning.HEAD_START_LATEST)
-    ]
+    unanswered = (pod for pod in pods if pod.created > ordered)
+    young = [pod for pod in unanswered if not state.reached(pod.created + tuning.HEAD_START_LATEST)]
     newest = max(young, key=lambda pod: (pod.created, pod.key), default=None)
     quiet = max(tuning.HEAD_START_QUIET, snapshot.autoscaler.scale_up_delay + 1)
     if not (newest and state.reached(newest.created + quiet) and _need_new_nodes(simulation, pods)):
@@ -57,14 +56,8 @@ def _need_new_nodes(simulation: Simulation, pods: list[Pod]) -> bool:
     others = {pod.template for pod in snapshot.unschedulable if not pod.template.requests.gpu}
     if any(info.room.gpu for each in others for info in simulation.next_nodes.takers(each)):
         return False  # Those pods would share the nodes, so all are best bought for together.
-    infos = (
-        i for i in snapshot.nodes.values() if not (i.leaving or (i.elastic and i.starting and not i.evictees))
-    )
-    rooms = [
-        simulation.once_up(i)
-        for i in infos
-        if i.node.allocatable.gpu or (i.machine and i.machine.allocatable.gpu)
-    ]
-    return not any(
-        filters.fits(node.info, pod.template, node.free) for node in rooms if node.free.gpu for pod in pods
-    )
+    staying = (info for info in snapshot.nodes.values() if not info.leaving)
+    infos = (info for info in staying if not (info.elastic and info.starting and not info.evictees))
+    equipped = (i for i in infos if i.node.allocatable.gpu or (i.machine and i.machine.allocatable.gpu))
+    rooms = [node for node in map(simulation.once_up, equipped) if node.free.gpu]
+    return not any(filters.fits(node.info, pod.template, node.free) for node in rooms for pod in pods)

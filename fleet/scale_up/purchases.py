@@ -48,9 +48,7 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
     # A pod that suits no machine is left out once the autoscaler has had long enough to show otherwise.
     young = snapshot.now - tuning.STUCK_POD
-    pods = [
-        pod for pod in snapshot.unschedulable if pod.created > young or any(next_nodes.takers(pod.template))
-    ]
+    pods = [p for p in snapshot.unschedulable if p.created > young or any(next_nodes.takers(p.template))]
     if not pods:
         return Caps()
     starting = Counter(info.group_id for info in snapshot.elastic if info.due and not info.evictees)
@@ -120,9 +118,7 @@ def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str], sta
 def mixed(simulation: Simulation, valuation: Valuation, pods: Sequence[Pod]) -> dict[str, int]:
     """Caps for the groups whose last node would be a poor buy for a batch."""
     snapshot = simulation.snapshot
-    nodes = {
-        id_: info for id_, info in simulation.next_nodes.by_group.items() if snapshot.groups[id_].can_grow
-    }
+    nodes = {id_: i for id_, i in simulation.next_nodes.by_group.items() if snapshot.groups[id_].can_grow}
     if len(pods) < 2 or len(pods) * len(nodes) > tuning.BATCH_EFFORT:
         return {}
     allowance = Allowance.of(snapshot)
@@ -137,19 +133,15 @@ def mixed(simulation: Simulation, valuation: Valuation, pods: Sequence[Pod]) -> 
         if info.price * (least - 1) >= to_beat or of(least) >= to_beat:
             return math.inf
         with simulation.attempt():
-            loads, rest = simulation.pack(
-                load, id_, min(allowance.room(snapshot.groups[id_])[0], tuning.BATCH_NODES)
-            )
+            most = min(allowance.room(snapshot.groups[id_])[0], tuning.BATCH_NODES)
+            loads, rest = simulation.pack(load, id_, most)
         return math.inf if rest else of(len(loads))
 
     caps = {}
     for id_, info in nodes.items():
         priority = pool_of(info).priority
-        rivals = [
-            each
-            for each, other in nodes.items()
-            if other.price < info.price and pool_of(other).priority >= priority
-        ]
+        cheaper = (each for each, other in nodes.items() if other.price < info.price)
+        rivals = [each for each in cheaper if pool_of(nodes[each]).priority >= priority]
         with simulation.attempt():
             loads = simulation.pack(pods, id_, tuning.BATCH_NODES + 1)[0] if rivals else []
         if 1 < len(loads) <= tuning.BATCH_NODES:

@@ -79,9 +79,7 @@ def _daemons(snapshot: Snapshot) -> Iterator[PodTemplate]:
     """Admission adds to a template: a LimitRange's defaults, and whatever else its newest pod shows."""
     cluster = snapshot.cluster
     pods = [pod for info in cluster.nodes.values() for pod in info.daemons] if cluster.daemon_sets else []
-    running = {
-        pod.template.workload: pod.template.requests for pod in sorted(pods, key=lambda pod: pod.created)
-    }
+    running = {p.template.workload: p.template.requests for p in sorted(pods, key=lambda p: p.created)}
     for each in cluster.daemon_sets:
         defaults = cluster.default_requests.get(each.namespace, NOTHING)
         stated = each.template.requests.plus(Resources(*map(int.__mul__, each.unstated, defaults)))
@@ -95,6 +93,5 @@ def _is_typical(info: NodeInfo) -> bool:
     if not (group and (machine := group.machine)) or node.provider_id in group.machines:
         return False
     same_type = node.labels.get(TYPE_LABEL, machine.type) == machine.type
-    return (
-        node.allocatable.cpu > 0 and same_type and bool(node.allocatable.gpu or not machine.allocatable.gpu)
-    )
+    equipped = node.allocatable.gpu > 0 or not machine.allocatable.gpu
+    return node.allocatable.cpu > 0 and same_type and equipped

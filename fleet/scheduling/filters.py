@@ -53,9 +53,7 @@ def missing_daemons(info: NodeInfo, daemon_sets: Iterable[Workload]) -> list[Wor
     """The DaemonSets that should have a pod on a node and have none. Theirs tolerate its conditions."""
     running = {pod.template.workload for pod in info.daemons}
     info = info.but(barring=tuple([taint for taint in info.barring if not is_condition(taint)]))
-    return [
-        each for each in daemon_sets if each.template.workload not in running and allows(info, each.template)
-    ]
+    return [d for d in daemon_sets if d.template.workload not in running and allows(info, d.template)]
 
 
 def fits_beside(info: NodeInfo, template: PodTemplate, residents: Sequence[Pod]) -> bool:

@@ -96,10 +96,8 @@ class Simulation:
             labels, tier = node.info.node.labels, node.soft_taints * heeds
             if best and (seen == tuning.SCORED_NODES or (not best[0][0] and tier > best[0][1])):
                 break
-            against = not (
-                all(t(labels) for t in tests.preferred) and all(filters.selects(t, labels) for t in liked)
-            )
-            rank = against, tier, not all(test(labels) for test in tests.spread)
+            suits = all(t(labels) for t in tests.preferred) and all(filters.selects(t, labels) for t in liked)
+            rank = not suits, tier, not all(test(labels) for test in tests.spread)
             if best is None or rank < best[0]:
                 best = rank, node
             if fault and (why := fault(node)):
@@ -116,9 +114,8 @@ class Simulation:
             for pod in alike:
                 # Without rules, a pod finds no room where the one like it before it found none.
                 start = 0 if pod.claims or self._topology else start
-                roomy = (
-                    n for n in range(start, len(nodes)) if filters.has_room(nodes[n].free, template.requests)
-                )
+                later = range(start, len(nodes))
+                roomy = (n for n in later if filters.has_room(nodes[n].free, template.requests))
                 passes = self._filter(pod, {}, self._tests(pod, {})) if allowed else None
                 start = next((n for n in roomy if passes(nodes[n])), len(nodes)) if passes else len(nodes)
                 if passes and start == len(nodes) < most:
@@ -171,9 +168,7 @@ class Simulation:
         node, machine = info.node, info.machine
         if machine:
             size = node.allocatable._replace(gpu=max(node.allocatable.gpu, machine.allocatable.gpu))
-            taints = tuple(
-                [taint for taint in machine.taints if not self.snapshot.autoscaler.is_temporary(taint)]
-            )
+            taints = tuple([t for t in machine.taints if not self.snapshot.autoscaler.is_temporary(t)])
             node = msgspec.structs.replace(node, allocatable=size, taints=taints, extended=machine.extended)
         up = NodeInfo(node, tuple([pod for pod in info.pods if not pod.terminating]))
         return SimulatedNode(up, up.free, 0)
@@ -264,12 +259,11 @@ class Simulation:
         return lambda node: compatibility.fault(pod.template, disks, origin, node.info)
 
     def _ranks(self, template: PodTemplate, heeds: bool) -> NDArray[np.float64]:
-        """The scheduler's order of the table, with infinity for nodes that are closed or fail `filters.fits`."""
+        """The scheduler's order of the table: infinity for nodes that are closed or fail `filters.fits`."""
         if self._last is None or self._last[0] is not template:
             (cores, size, soft), asked = self._scales, template.requests
-            ranks = np.where(
-                self.table.allowed(template), soft * heeds + asked[0] / cores + asked[1] / size, np.inf
-            )
+            burden = soft * heeds + asked[0] / cores + asked[1] / size
+            ranks = np.where(self.table.allowed(template), burden, np.inf)
             self._last = template, ranks, np.array([[amount or -np.inf] for amount in asked], float)
         ranks = self._last[1] - self._emptiness
         ranks[np.logical_or.reduce(self._free < self._last[2])] = np.inf
@@ -333,9 +327,7 @@ class Simulation:
     @cached_property
     def _spares(self) -> dict[str, Resources]:
         usable = (info for info in self.snapshot.nodes.values() if info.usable and self._is_open(info))
-        return {
-            i.name: i.free if min(i.free) >= 0 else Resources(*[max(0, n) for n in i.free]) for i in usable
-        }
+        return {i.name: i.free if min(i.free) >= 0 else Resources(*map(max, i.free, NOTHING)) for i in usable}
 
     @cached_property
     def _spare(self) -> Resources:
@@ -350,9 +342,8 @@ class Simulation:
     def _topology(self) -> Topology | None:
         """None where no pod has such rules."""
         cluster = self.snapshot.cluster
-        ruled = any(info.has_rules for info in cluster.nodes.values()) or any(
-            pod.template.pod_terms or pod.template.spreads for pod in cluster.pending
-        )
+        pending = (pod.template.pod_terms or pod.template.spreads for pod in cluster.pending)
+        ruled = any(info.has_rules for info in cluster.nodes.values()) or any(pending)
         return Topology(self.snapshot, self.table, self.next_nodes) if ruled else None
 
 

@@ -25,9 +25,7 @@ class NodeTable:
         """`filters.allows`, for every node."""
         rules = template.node_terms, template.tolerations
         if rules not in self._allowed:
-            self._allowed[rules] = self.where(
-                template.node_terms, lambda info: filters.allows(info, template)
-            )
+            self._allowed[rules] = self.where(template.node_terms, lambda i: filters.allows(i, template))
         return self._allowed[rules]
 
     def takers(self, template: PodTemplate) -> Iterator[NodeInfo]:
@@ -39,14 +37,9 @@ class NodeTable:
         """A test that reads no more of a node than its taints, its cordon and the labels in `terms`."""
         keys = frozenset([each.key for term in terms for each in term])
         if keys not in self._kinds:
+            named, infos = NAME_FIELD in keys, list(self.infos)
             kinds = [
-                (
-                    info.barring,
-                    info.node.cordoned,
-                    NAME_FIELD in keys and info.name,
-                    *map(info.node.labels.get, keys),
-                )
-                for info in self.infos
+                (i.barring, i.node.cordoned, named and i.name, *map(i.node.labels.get, keys)) for i in infos
             ]
             samples = dict(zip(kinds, self.infos, strict=True))
             codes = {kind: code for code, kind in enumerate(samples)}

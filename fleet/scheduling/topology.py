@@ -146,17 +146,14 @@ class Topology:
         sizes = np.bincount(rows[self._eligible(scope)], minlength=len(codes))
         change = Counter([info.node.labels[key] for info in self.added if scope.covers(info)])
         change.subtract([info.node.labels[key] for info in gone if scope.covers(info)])
-        before = [
-            (int(sizes[codes[domain]]) if domain in codes else 0, step) for domain, step in change.items()
-        ]
+        before = [(int(sizes[codes[each]]) if each in codes else 0, step) for each, step in change.items()]
         return int(np.count_nonzero(sizes)) + sum([(size + step > 0) - (size > 0) for size, step in before])
 
     def _eligible(self, scope: "_Scope") -> Mask:
         if scope not in self._scopes:
             labelled = [self._table.domains(key)[0] > 0 for key in scope.keys]
-            self._scopes[scope] = np.logical_and.reduce(
-                [self._table.where(scope.terms, scope.admits), *labelled]
-            )
+            admitted = self._table.where(scope.terms, scope.admits)
+            self._scopes[scope] = np.logical_and.reduce([admitted, *labelled])
         return self._scopes[scope]
 
     def _count_spread(self, template: PodTemplate, rule: Spread) -> Counts:
@@ -167,9 +164,8 @@ class Topology:
             eligible, rows = self._eligible(scope), self._table.rows
 
             def counted(pod: Pod, info: NodeInfo) -> bool:
-                return not pod.terminating and bool(
-                    eligible[rows[info.name]] if info.name in rows else scope.covers(info)
-                )
+                covered = eligible[rows[info.name]] if info.name in rows else scope.covers(info)
+                return bool(covered) and not pod.terminating
 
             tally = _Tally(rule.topology_key, counted, Counter())
             self._tallies[query] = self._begin(tally, chosen if rule.selector else ())
@@ -193,9 +189,8 @@ class Topology:
 
     def _count_repellers(self, term: PodTerm) -> Counts:
         if term not in self._tallies:
-            self._tallies[term] = self._begin(
-                _Tally(term.topology_key, _always, Counter()), self._by_label[term]
-            )
+            tally = _Tally(term.topology_key, _always, Counter())
+            self._tallies[term] = self._begin(tally, self._by_label[term])
         return self._tallies[term]
 
     def _begin(self, tally: _Tally, chosen: Iterable[PodTemplate]) -> Counts:
@@ -212,7 +207,7 @@ class Topology:
     def _matching(self, selector: Selector) -> Iterator[PodTemplate]:
         """One template for each identity that a selector matches."""
         options = (
-            [t for label in labels for t in self._by_label.get(label, ())] for labels in anchors(selector)
+            [t for each in labels for t in self._by_label.get(each, ())] for labels in anchors(selector)
         )
         near = min(options, key=len, default=self._samples)
         return (each for each in near if matches(selector, each.labels))
