@@ -102,13 +102,9 @@ def main(nodes, migs, pending, seed):
     gc.freeze()
     gc.set_threshold(10_000, 10, 100)  # As the control loop does.
     plan, seconds, clock = time_passes(config, groups, cluster)
-    median, peak = (
-        sorted(seconds)[len(seconds) // 2],
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-    )
-    click.echo(
-        f"a pass: first {seconds[0]:.2f} s, median {median:.2f} s, longest {max(seconds):.2f} s; peak {peak} MB"
-    )
+    first, median, longest = seconds[0], sorted(seconds)[len(seconds) // 2], max(seconds)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    click.echo(f"a pass: first {first:.2f} s, median {median:.2f} s, longest {longest:.2f} s; peak {peak} MB")
     click.echo(f"every node examined within {len(seconds)} passes, or {clock:.0f} s")
     for share in (0.01, 0.05, 0.33, 1):
         took = time_choice(rng, config, groups, plan.policy, share)
