@@ -158,6 +158,9 @@ class Simulation:
 
     def add(self, node: SimulatedNode) -> SimulatedNode:
         if topology := self._topology:
+            if kept_off := [p for p in node.info.pods if topology.repels(p.template, node.info.node.labels)]:
+                node.info = node.info.but(pods=tuple([p for p in node.info.pods if p not in kept_off]))
+                node.free = node.free.plus(total([p.template.requests for p in kept_off]))
             topology.added.append(node.info)
             self._undo.append(topology.added.pop)
             self._count(node.info.pods, node.info, 1)

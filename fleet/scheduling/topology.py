@@ -92,9 +92,7 @@ class Topology:
 
     def tests(self, template: PodTemplate, origin: Labels, drained_count: bool = True) -> Tests:
         """The scheduler goes on counting a node as a domain while it is drained, if `drained_count`."""
-        repellers = (t for t in self._repellers.matching(template.labels) if self._selects(t, template))
-        required = [_at_most(self._count_repellers(term), term.topology_key, 0) for term in repellers]
-        required += self._affinity(template)
+        required = self._unrepelled(template) + self._affinity(template)
         preferred = []
         for term in template.pod_terms:
             key = term.topology_key
@@ -117,6 +115,14 @@ class Topology:
         """Whether pods that would rather be spread over nodes are all on one."""
         rules = (rule for rule in template.spreads if not rule.required and rule.topology_key == HOST_LABEL)
         return any(len(self._count_spread(template, rule)) == 1 for rule in rules)
+
+    def repels(self, template: PodTemplate, labels: Labels) -> bool:
+        """Whether other pods' anti-affinity keeps a pod off a node. A static pod is never scheduled."""
+        return not (template.mirror or all(test(labels) for test in self._unrepelled(template)))
+
+    def _unrepelled(self, template: PodTemplate) -> list[Test]:
+        repellers = (t for t in self._repellers.matching(template.labels) if self._selects(t, template))
+        return [_at_most(self._count_repellers(term), term.topology_key, 0) for term in repellers]
 
     def _affinity(self, template: PodTemplate) -> list[Test]:
         """Only pods that match every term count. The first of a kind that matches its own may go anywhere."""

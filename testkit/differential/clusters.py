@@ -30,7 +30,8 @@ class Layout:
         draw.claims = [each["metadata"]["name"] for each in self.volumes]
         self.residents = [self._resident(f"r{n}") for n in range(random.randint(1, 4) * len(names))]
         self.terminating = [pod for pod in self.residents if draw.chance(0.15)]
-        self.finished = [pod for pod in self.residents if draw.chance(0.05)]
+        # Residents may share a host port, which the scheduler would free as soon as one of them ended.
+        self.finished = [pod for pod in self.residents if draw.chance(0.05) and "ports" not in str(pod)]
         self.daemon_sets = [self._daemon_set(n) for n in range(draw.pick(1, 2, 3))]
         self.daemons = [_daemon(self.daemon_sets[-1], name) for name in names if draw.chance(0.5)]
         draw.claims = [each["metadata"]["name"] for each in self.claims]

@@ -29,7 +29,7 @@ from testkit.differential.scheduler import Scheduler
 
 PROBES = {"as read": 22, "node bought": 10, "node packed": 6, "node drained": 12}
 """For each cluster, at each step."""
-_CATCH_UP = 0.5
+_CATCH_UP = 2
 """Seconds for the scheduler's informers, which run apart from each other, to see the last change."""
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.core.constraints import HOST_LABEL, PodTerm, Spread, Toleration, selector
+from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Spread, Toleration, selector
 from fleet.model.cluster import Workload
 from fleet.scheduling.allocatable import next_nodes
 from fleet.scheduling.simulation import Simulation
@@ -45,3 +45,14 @@ def test_a_spread_that_honours_taints_forgets_a_drained_node_unless_it_tolerates
     simulation.drain(simulation.snapshot.nodes["a"])
 
     assert simulation.feasible(waiting) == feasible
+
+
+def test_a_new_node_gets_no_daemon_that_a_pod_in_its_zone_repels():
+    world = World().pool("burst", M)
+    world.node("burst", template(1, pod_terms=(PodTerm(AGENTS, ("default",), ZONE_LABEL, True, True),)))
+    world.cluster_fields["daemon_sets"] = (Workload("default", "agent", AGENT),)
+    simulation = simulate(world, pod(template(1)))
+
+    node = simulation.add(simulation.new_node(world.group_id("burst")))
+
+    assert (node.info.pods, node.free) == ((), M.allocatable)
