@@ -90,12 +90,9 @@ class _CsiNode(Wire):
 def read_claim(data: Json) -> Claim:
     claim = msgspec.json.decode(data, type=_Claim)
     meta, spec = claim.metadata, claim.spec
-    if meta.deletion_timestamp:
-        # It lasts while a pod uses it, but no other pod is bound with it.
-        return Claim(meta.namespace, meta.name)
     selected, exclusive = meta.annotations.get(_SELECTED_NODE, ""), "ReadWriteOncePod" in spec.access_modes
-    class_name = spec.storage_class_name or ""
-    return Claim(meta.namespace, meta.name, spec.volume_name, class_name, selected, exclusive)
+    class_name, deleted = spec.storage_class_name or "", meta.deletion_timestamp is not None
+    return Claim(meta.namespace, meta.name, spec.volume_name, class_name, selected, exclusive, deleted)
 
 
 def read_volume(data: Json) -> Volume:

@@ -45,6 +45,8 @@ class Claim(NamedTuple):
     """The node that the scheduler chose for its pod, beside which its volume is being made."""
     exclusive: bool = False
     """ReadWriteOncePod."""
+    deleted: bool = False
+    """It stays attached while a pod uses it, but no other pod is bound with it."""
 
 
 class Volume(NamedTuple):

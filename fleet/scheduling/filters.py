@@ -84,6 +84,8 @@ def mounts(
     found = {key: storage.volume(key) for key in pod.claims if storage.readable}
     if not all(volume and selects(volume.node_terms, labels, info.name) for volume in found.values()):
         return False
+    if any(storage.claims[key].deleted for key in found):
+        return False
     if info.new and info.machine:
         limits: Mapping[str, int] = {volumes.DISK_DRIVER: volumes.disk_limit(info.machine)}
     else:
