@@ -4,7 +4,7 @@
     python -m benchmarks.reference --judge FOLDER
 
 The control plane and the autoscaler are real; Compute Engine, the kubelets and the disk driver are stand-ins.
-Exits with 1 on a finding or a failed run, and with 3 if the only findings are of pod fit.
+Exits with 1 on a finding or a failed run.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import msgspec
 
 from benchmarks.reference import runner
 from benchmarks.reference.day import generate
-from benchmarks.reference.findings import POD_FIT, WORSE
+from benchmarks.reference.findings import WORSE
 from benchmarks.reference.judge import judge
 from benchmarks.reference.record import SPILLWAY, STOCK, Record
 from benchmarks.reference.report import report
@@ -70,9 +70,7 @@ def main(arguments=None):
             judgements.append(judge(*map(Record.read, paths)))
     print(msgspec.json.encode(judgements).decode() if options.json else "\n\n".join(map(report, judgements)))
     standings = {finding.standing for each in judgements for finding in each.findings}
-    if WORSE in standings or len(judgements) < len(options.seeds):
-        return 1
-    return 3 if POD_FIT in standings else 0
+    return int(WORSE in standings or len(judgements) < len(options.seeds))
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 WORSE = "worse"
-POD_FIT = "pod-fit"
-"""Worse for want of a true model of scheduling."""
 AS_STOCK = "as-stock"
 """Harm that stock's rule does too."""
 BY_RULE = "by-rule"

@@ -2,8 +2,7 @@
 
 import itertools
 
-from benchmarks.reference.day import SOFT
-from benchmarks.reference.findings import AS_STOCK, BY_RULE, POD_FIT, WORSE, Finding
+from benchmarks.reference.findings import AS_STOCK, BY_RULE, WORSE, Finding
 from benchmarks.reference.record import NEVER, Verdict
 from benchmarks.reference.stock_rule import LAG, SCAN, STEP, admits
 from benchmarks.reference.waits import allowance
@@ -33,12 +32,7 @@ def kept_nodes(record, rule):
                 at = times[len(times) // 2]
                 codes = ", ".join(dict.fromkeys(said[each].code for each in times))
                 detail = f"kept {times[-1] - times[0]:.0f} s past stock's rule as {codes}: {said[at].reason}"
-                named = [
-                    record.workload(pod) for pod in rule.pods_on(node, at) if pod.name in said[at].reason
-                ]
-                prefers = any(SOFT in (each.spread, each.anti_affinity) for each in named)
-                standing = BY_RULE if by_rule else POD_FIT if prefers else WORSE
-                yield Finding(times[0], "kept-node", node.name, detail, standing)
+                yield Finding(times[0], "kept-node", node.name, detail, BY_RULE if by_rule else WORSE)
 
 
 def _latest(history, at):

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from benchmarks.reference.findings import AS_STOCK, BY_RULE, POD_FIT, WORSE
+from benchmarks.reference.findings import AS_STOCK, BY_RULE, WORSE
 
 ROWS = {
     "bill": ("Bill, $", ".3f"),
@@ -23,7 +23,6 @@ ROWS = {
 }
 HEADINGS = {
     WORSE: "Worse than stock",
-    POD_FIT: "Worse in pod fit",
     AS_STOCK: "As stock's own rule has it",
     BY_RULE: "Kept under a named rule",
 }

@@ -3,8 +3,7 @@
 import itertools
 from collections import defaultdict
 
-from benchmarks.reference.day import HARD
-from benchmarks.reference.findings import POD_FIT, WORSE, Finding
+from benchmarks.reference.findings import WORSE, Finding
 
 ORDERING = 15.0
 """Seconds from a pod to an order: one scan of stock's, its wait for more pods, and the call."""
@@ -45,8 +44,7 @@ def late_pods(ours, theirs):
                     f"waited {end - start:.0f} s, {late:.0f} s of it behind stock with the API up;"
                     f" a purchase and boot take {allowance(day, workload):.0f} s"
                 )
-                standing = POD_FIT if workload.anti_affinity == HARD and not stuck else WORSE
-                yield Finding(start, "stuck-pod" if stuck else "late-pod", pod.name, detail, standing)
+                yield Finding(start, "stuck-pod" if stuck else "late-pod", pod.name, detail, WORSE)
 
 
 def _count(waits, at):

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.reference.__main__ import main
 from benchmarks.reference.day import FOUR, HARD, SOFT, Step, Workload
-from benchmarks.reference.findings import AS_STOCK, BY_RULE, POD_FIT, WORSE
+from benchmarks.reference.findings import AS_STOCK, BY_RULE, WORSE
 from benchmarks.reference.judge import judge
 from benchmarks.reference.record import NEVER, SPILLWAY, STOCK
 from benchmarks.reference.runner import record_path
@@ -155,10 +155,10 @@ def test_a_wait_does_not_count_while_nothing_can_be_bought():
     assert found(ours, stock) == []
 
 
-def test_a_late_pod_with_required_anti_affinity_is_a_matter_of_pod_fit():
+def test_a_late_pod_with_required_anti_affinity_is_no_exception():
     ours, stock = sides((replace(SMALL, anti_affinity=HARD), 1))
     ours.pod("web", "base", wait=300)
-    assert found(ours, stock) == [("late-pod", POD_FIT)]
+    assert found(ours, stock) == [("late-pod", WORSE)]
 
 
 @pytest.mark.parametrize(
@@ -198,11 +198,11 @@ def test_a_spent_disruption_budget_keeps_a_node_under_stock_too():
     assert found(ours, stock) == []
 
 
-def test_a_node_kept_for_a_preference_is_a_matter_of_pod_fit():
+def test_a_node_kept_for_a_preference_is_no_exception():
     ours, stock = sides((replace(SMALL, spread=SOFT), 1))
     ours.node("one", says="needed", reason="pod default/web-0 needs it")
     ours.pod("web", "one")
-    assert found(ours, stock) == [("kept-node", POD_FIT)]
+    assert found(ours, stock) == [("kept-node", WORSE)]
 
 
 @pytest.mark.parametrize(("wait", "standings"), [(0, [WORSE, WORSE]), (30, [AS_STOCK, WORSE])])
