@@ -66,8 +66,8 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     released = (info for info in snapshot.elastic if nodes[info.name].marks.state == marks.RELEASED)
     going = [info for info in released if release.is_sealed(info, state)]
     # Nothing else is bought beside a head start, nor for a pod that waits only because we closed a node.
-    awaited = (snapshot.nodes[name].node for name, pod in review.receiving.items() if not pod.node)
-    reopening = any(marks.CLOSED in node.taints for node in awaited)
+    awaited = (snapshot.nodes[name] for name, pod in review.receiving.items() if not pod.node)
+    reopening = any(marks.CLOSED in i.node.taints and not i.leaving for i in awaited)
     policy = ProviderPolicy(
         state.now,
         registered={i.node.provider_id or i.name: i.pool.name for i in snapshot.nodes.values() if i.pool},

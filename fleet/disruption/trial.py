@@ -5,6 +5,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
+from fleet import tuning
 from fleet.core.resources import total
 from fleet.cost.objective import Move
 from fleet.load.hot_nodes import HotNodes
@@ -39,17 +40,17 @@ class Trials:
         pods = sorted(chain(*lots), key=_SIZE)
         if not pods:
             return Trial([], [])
+        wary = {pod.template.workload: pod for pod in pods if pod.template.workload in self.margins}
         first = self.run(pods[::-1], infos, new)
         if first.stuck:
             # Under a required spread it may fit once its node has gone, which is all that stock asks.
-            spread = first.stuck[0].template.spreads and not first.fault
+            spread = first.stuck[0].template.spreads and not (first.fault or wary)
             later = self.run(pods[::-1], infos, new, drained_count=False) if spread else first
             return first if later.stuck else later._replace(doubt=first.stuck[0])
-        wary = {pod.template.workload: pod for pod in pods if pod.template.workload in self.margins}
         extra = [pod for workload, pod in wary.items() for _ in range(self.margins[workload])]
         if extra and (tight := self.run(pods[::-1] + extra, infos, new)).stuck:
             return tight
-        alike = pods[0].template.requests == pods[-1].template.requests
+        alike = all(pod.template is pods[0].template for pod in pods)
         for order in () if alike or quick else (pods, *_in_turn(lots)):
             other = self.run(order, infos, new)
             if other.fault:
@@ -66,8 +67,8 @@ class Trials:
         thorough: bool = False,
         drained_count: bool = True,
     ) -> Trial:
-        """Schedule pods in one order. If `thorough`, carry on past those that are stuck."""
-        simulation, hopeless = self.simulation, set()
+        """Schedule pods in one order. If `thorough`, carry on past those that are stuck, within a limit."""
+        simulation, hopeless, limit = self.simulation, set(), self.simulation.effort + tuning.EFFORT
         moves, stuck, fault, doubt = list[Move](), list[Pod](), "", None
         stacked = simulation.stacked(pods) if infos else []
         with simulation.attempt():
@@ -77,7 +78,8 @@ class Trials:
                 simulation.drain(info)
             for pod in pods:
                 kind = pod.template, pod.claims
-                landing = None if kind in hopeless else simulation.pick(pod, new, drained_count)
+                given_up = kind in hopeless or (thorough and simulation.effort > limit)
+                landing = None if given_up else simulation.pick(pod, new, drained_count)
                 if landing and not (infos and landing.fault) and self._stays_cool(landing.node, pod):
                     simulation.place(pod, landing.node)
                     moves.append(Move(pod, landing.node))

@@ -175,7 +175,7 @@ def _fill(demand: Resources, room: Resources) -> float:
 
 
 def _settle(ranked: list[tuple[Score, _Option]], groups: Sequence[Group]) -> tuple[Score, bool]:
-    """Break a tie at the top: most pods, then the emptiest zone, then the least idle share."""
+    """Break a tie at the top: most pods, then the emptiest zone, then the most nodes."""
     first, leader = ranked[0]
     machines = {group.id: group.machine.type for group in groups if group.machine}
 

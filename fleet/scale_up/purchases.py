@@ -66,7 +66,7 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
         ripe = [pod for pod in pods if state.reached(pod.created + tuning.GATHERING)]
         if _are_covered(simulation, ripe, due):
             return Caps(snapshot.sizes, short=short)
-    return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
+    return Caps(caps | _device_caps(simulation, pods, rest, due, state), mixing and modelled, short)
 
 
 def unwanted(
@@ -98,7 +98,9 @@ def _are_covered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[st
         return not uncovered(simulation, pods, coming)
 
 
-def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str], state: State) -> dict[str, int]:
+def _device_caps(
+    simulation: Simulation, pods: list[Pod], rest: list[Pod], due: Counter[str], state: State
+) -> dict[str, int]:
     """Caps on the groups with devices, if the pods that need them will fit on nodes that are starting."""
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
     asking = [pod for pod in pods if pod.template.requests.gpu or pod.template.extended]
@@ -106,6 +108,10 @@ def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str], sta
     if not (asking and _are_covered(simulation, asking, due)):
         return {}
     caps = {i.group_id: snapshot.sizes[i.group_id] for i in next_nodes.infos if i.room.gpu or i.node.extended}
+    for template in {pod.template for pod in rest} - {pod.template for pod in asking}:
+        takers = {info.group_id for info in next_nodes.takers(template) if info.group and info.group.can_grow}
+        if takers and takers <= caps.keys():
+            return {}  # Another pod needs one more of those machines.
     # Of a pod that we cannot model the autoscaler judges better, for as long as it counts on the nodes.
     nodes = [info.node for info in snapshot.elastic if info.due and info.group_id in caps]
     counted = sum(

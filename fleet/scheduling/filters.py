@@ -24,7 +24,7 @@ def selects(terms: Sequence[Selector], labels: Mapping[str, str], name: str = ""
 
 
 def allows(info: NodeInfo, template: PodTemplate) -> bool:
-    """Whether a pod is allowed on a node, leaving other pods aside."""
+    """Whether a pod is allowed on a node, other pods aside. `NodeTable` caches this for like nodes."""
     node = info.node
     if node.cordoned and not tolerates(template.tolerations, _CORDON):
         return False

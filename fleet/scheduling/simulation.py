@@ -110,15 +110,19 @@ class Simulation:
         """Buy up to `most` nodes as the autoscaler would, first fit. Returns their pods, and the rest."""
         nodes, blank, rest = list[SimulatedNode](), self.next_nodes.by_group[group], list[Pod]()
         for template, alike in groupby(pods, lambda pod: pod.template):
-            allowed, start = filters.fits(blank, template), 0
+            start = 0
+            if not filters.fits(blank, template):
+                rest += alike
+                continue
             for pod in alike:
                 # Without rules, a pod finds no room where the one like it before it found none.
-                start = 0 if pod.claims or self._topology else start
+                tests = self._tests(pod, {})
+                start = 0 if pod.claims or tests.required else start
                 later = range(start, len(nodes))
                 roomy = (n for n in later if filters.has_room(nodes[n].free, template.requests))
-                passes = self._filter(pod, {}, self._tests(pod, {})) if allowed else None
-                start = next((n for n in roomy if passes(nodes[n])), len(nodes)) if passes else len(nodes)
-                if passes and start == len(nodes) < most:
+                passes = self._filter(pod, {}, tests)
+                start = next((n for n in roomy if passes(nodes[n])), len(nodes))
+                if start == len(nodes) < most:
                     mark, node = len(self._undo), self.add(self.new_node(group))
                     if self._filter(pod, {}, self._tests(pod, {}))(node):
                         nodes.append(node)

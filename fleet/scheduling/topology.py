@@ -32,6 +32,7 @@ from fleet.scheduling.table import Mask, NodeTable
 Labels = Mapping[str, str]
 Test = Callable[[Labels], bool]
 Counts = Counter[str | None]
+Counted = Callable[[Pod, NodeInfo], bool]
 
 _DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 
@@ -48,7 +49,7 @@ class Tests(NamedTuple):
 
 class _Tally(NamedTuple):
     key: str
-    counted: Callable[[Pod, NodeInfo], bool]
+    counted: Counted
     counts: Counts
 
     def add(self, pod: Pod, info: NodeInfo, step: int) -> None:
@@ -92,13 +93,13 @@ class Topology:
 
     def tests(self, template: PodTemplate, origin: Labels, drained_count: bool = True) -> Tests:
         """The scheduler goes on counting a node as a domain while it is drained, if `drained_count`."""
-        required = self._unrepelled(template) + self._affinity(template)
+        required = self._unrepelled(template) + self._affinity(template, _stays if origin else _is_there)
         preferred = []
         for term in template.pod_terms:
             key = term.topology_key
             if term.required and not term.anti:
                 continue
-            counts = self._count_terms((term,), key)
+            counts = self._count_terms((term,), key, _is_there)
             if term.required:
                 required.append(_at_most(counts, key, 0))
             elif term.anti:
@@ -124,10 +125,10 @@ class Topology:
         repellers = (t for t in self._repellers.matching(template.labels) if self._selects(t, template))
         return [_at_most(self._count_repellers(term), term.topology_key, 0) for term in repellers]
 
-    def _affinity(self, template: PodTemplate) -> list[Test]:
+    def _affinity(self, template: PodTemplate, counted: Counted) -> list[Test]:
         """Only pods that match every term count. The first of a kind that matches its own may go anywhere."""
         terms = tuple([term for term in template.pod_terms if term.required and not term.anti])
-        counts = {term.topology_key: self._count_terms(terms, term.topology_key) for term in terms}
+        counts = {term.topology_key: self._count_terms(terms, term.topology_key, counted) for term in terms}
         if not any(counts.values()) and all(self._selects(term, template) for term in terms):
             return [lambda labels: counts.keys() <= labels.keys()] if terms else []
         return [_beside(each, key) for key, each in counts.items()]
@@ -186,16 +187,16 @@ class Topology:
             if matches(rule.selector, pod.template.labels)
         )
 
-    def _count_terms(self, terms: tuple[PodTerm, ...], key: str) -> Counts:
-        if (terms, key) not in self._tallies:
+    def _count_terms(self, terms: tuple[PodTerm, ...], key: str, counted: Counted) -> Counts:
+        if (query := (terms, key, counted)) not in self._tallies:
             near = self._matching(terms[0].selector)
             chosen = (each for each in near if all(self._selects(term, each) for term in terms))
-            self._tallies[terms, key] = self._begin(_Tally(key, _always, Counter()), chosen)
-        return self._tallies[terms, key]
+            self._tallies[query] = self._begin(_Tally(key, counted, Counter()), chosen)
+        return self._tallies[query]
 
     def _count_repellers(self, term: PodTerm) -> Counts:
         if term not in self._tallies:
-            tally = _Tally(term.topology_key, _always, Counter())
+            tally = _Tally(term.topology_key, _is_there, Counter())
             self._tallies[term] = self._begin(tally, self._by_label[term])
         return self._tallies[term]
 
@@ -250,8 +251,13 @@ class _Scope(NamedTuple):
         return all(map(info.node.labels.__contains__, self.keys)) and self.admits(info)
 
 
-def _always(pod: Pod, info: NodeInfo) -> bool:
-    return True
+def _is_there(pod: Pod, info: NodeInfo) -> bool:
+    """The scheduler counts a terminating pod. But the successor of an evicted one needs room after it."""
+    return not (pod.terminating and info.leaving)
+
+
+def _stays(pod: Pod, info: NodeInfo) -> bool:
+    return not pod.terminating
 
 
 def _at_most(counts: Counts, key: str, most: int) -> Test:

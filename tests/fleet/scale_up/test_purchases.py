@@ -1,8 +1,9 @@
 import pytest
 
-from fleet.core.constraints import HOST_LABEL, HostPort, PodTerm, Spread, selector
+from fleet.core import marks
+from fleet.core.constraints import HOST_LABEL, HostPort, PodTerm, Spread, Taint, selector
 from fleet.scale_up.bounds import bounds
-from testkit.builders import L, S, World, pod, template
+from testkit.builders import L, S, World, machine, pod, template
 from testkit.run import Planner
 
 
@@ -135,3 +136,20 @@ def test_a_node_on_order_is_wanted_while_a_pod_or_a_minimum_needs_it(cpu, least,
 def test_ordered_nodes_cover_only_as_many_pods_as_their_rules_allow(fields, pods, order):
     one = template("10m", app="one", **fields)
     assert order_after_three(*[pod(one, unschedulable=True) for _ in range(pods)]) == order
+
+
+def test_a_pod_nominated_to_a_draining_node_holds_up_no_purchase():
+    world = World().pool("l", L)
+    name = world.node("l", template(1), taints=(Taint(marks.DRAINING_TAINT, "", "NoSchedule"), marks.CLOSED))
+    world.cluster_fields["pending"] = (pod(template(1), nominated=name), pod(template(3), unschedulable=True))
+    assert Planner().plan(world.snapshot(1)).policy.caps == {}
+
+
+@pytest.mark.parametrize(("others", "capped"), [(0, True), (1, False)])
+def test_a_gpu_group_is_capped_while_its_node_starts_unless_another_pod_needs_one_more(others, capped):
+    gpu = machine(8, 32, 1.0, gpu=1)
+    world = World().pool("g", gpu)
+    world.node("g", allocatable=gpu.allocatable._replace(gpu=0), created=100)
+    templates = [template(6, app="train", gpu=1), *[template(6)] * others]
+    world.cluster_fields["pending"] = tuple(pod(each, unschedulable=True, created=50) for each in templates)
+    assert bool(Planner().plan(world.snapshot(110)).policy.caps) == capped
