@@ -14,11 +14,11 @@ def test_scale_in_takes_the_elastic_pods_and_their_nodes_go_within_90_seconds(wo
     world.elastic("burst", quick=False)
     world.start()
     world.deploy("web", 6)
-    world.until(lambda: world.running("web") == 6)
+    world.until(lambda: world.ready("web") == 6)
     # Restarted, the fixed nodes' pods are the youngest, which a ReplicaSet would otherwise take first.
     for name in pods_on(world, world.nodes("base")):
         world.kube.delete(f"pods/{name}")
-        world.until(lambda: world.running("web") == 6)
+        world.until(lambda: world.ready("web") == 6)
     at_home = pods_on(world, world.nodes("base"))
     world.until(lambda: priced(world, "web") == pods_on(world, world.nodes("burst")))
     assert len(at_home) == len(world.created()) == 3
