@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from benchmarks.reference import availability, idle_nodes, lost_work
 from benchmarks.reference.record import NEVER
 from benchmarks.reference.stock_rule import STEP, steps
-from benchmarks.reference.waits import wait_of
+from benchmarks.reference.waits import late_pods, wait_of
 from fleet.core.quantity import HOUR, MIB
 from fleet.core.resources import Resources, total
 from fleet.cost.lower_bound import lower_bound
@@ -18,6 +18,8 @@ class Figures:
     waste: float
     mean_wait: float
     p95_wait: float
+    late: int
+    """Pods that were late against the other side's. Stock's count shows how many come by chance."""
     evictions: int
     move_downtime: float
     preemption_downtime: float
@@ -33,7 +35,7 @@ class Figures:
     """Those that pass the judge's model of stock's rule. On stock's side, this tests the model."""
 
 
-def figures(record, rule):
+def figures(record, rule, other):
     day, tenants = record.day, record.tenants()
     hours = day.speed / HOUR
     bill = hours * sum(n.machine.price * (min(n.gone, day.length) - n.created) for n in record.elastic())
@@ -46,6 +48,7 @@ def figures(record, rule):
         waste=bill - hours * STEP * sum(_lower_bound(record, tenants, at) for at in steps(0, day.length)),
         mean_wait=statistics.mean(waits),
         p95_wait=waits[int(0.95 * len(waits))],
+        late=len(list(late_pods(record, other))),
         evictions=len(evicted),
         move_downtime=availability.downtime(record, availability.MOVE),
         preemption_downtime=availability.downtime(record, availability.PREEMPTION),

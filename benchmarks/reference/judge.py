@@ -25,7 +25,7 @@ class Judgement:
 
 def judge(ours, theirs):
     day, rule = ours.day, StockRule(ours)
-    totals = {SPILLWAY: figures(ours, rule), STOCK: figures(theirs, StockRule(theirs))}
+    totals = {SPILLWAY: figures(ours, rule, theirs), STOCK: figures(theirs, StockRule(theirs), ours)}
     findings = [
         *availability.outages(ours, theirs, rule),
         *availability.slow_recoveries(ours, theirs),

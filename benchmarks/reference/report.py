@@ -9,6 +9,7 @@ ROWS = {
     "waste": ("Waste, $", ".3f"),
     "mean_wait": ("Mean wait, s", ".1f"),
     "p95_wait": ("95th percentile wait, s", ".1f"),
+    "late": ("Pods later than the other's", "d"),
     "evictions": ("Evictions", "d"),
     "move_downtime": ("Downtime from moves, s", ".0f"),
     "preemption_downtime": ("Downtime from preemptions, s", ".0f"),

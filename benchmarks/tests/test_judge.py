@@ -149,6 +149,17 @@ def test_a_pod_may_be_later_than_stocks_by_one_purchase_and_boot(wait, stocks, e
     assert found(ours, stock) == [(kind, WORSE) for kind in expected]
 
 
+def test_stocks_late_pods_are_counted_too_and_fail_nothing():
+    ours, stock = sides((SMALL, 1))
+    ours.pod("web", "base")
+    stock.pod("web", "base", wait=300)
+    judgement = judge(ours.record, stock.record)
+    assert ({side: each.late for side, each in judgement.figures.items()}, judgement.findings) == (
+        {SPILLWAY: 0, STOCK: 1},
+        [],
+    )
+
+
 def test_a_wait_does_not_count_while_nothing_can_be_bought():
     ours, stock = sides((SMALL, 1), steps=[Step(50, "outage", lasts=250)])
     ours.pod("web", "base", wait=300)
