@@ -88,6 +88,8 @@ class _Weighing:
         if why := holds.reserved(review, info):
             if not info.evictees:  # Unless the pod does land, the node has been idle all along.
                 timers.unneeded, timers.aboard = last.unneeded, frozenset()
+            elif last.underused < NEVER and not review.trials.drain([info], quick=True).stuck:
+                self._would_stock(info)  # Stock's wait goes on while the node's own pods could leave.
             return blocker or why
         if info.evictees and not review.simulation.room_beside([info]).holds(info.needs):
             return blocker or _NO_ROOM

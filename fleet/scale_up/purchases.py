@@ -64,8 +64,12 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
     if mixing and modelled and due:
         # The newest pods wait for the rest of their batch, which the autoscaler would not let them.
         ripe = [pod for pod in pods if state.reached(pod.created + tuning.GATHERING)]
-        if _are_covered(simulation, ripe, due):
+        left = {pod.template for pod in _left_by(simulation, ripe, due)}
+        if not left:
             return Caps(snapshot.sizes, short=short)
+        usable = [{info.group_id for info in next_nodes.takers(template)} for template in left]
+        if all(usable):
+            caps |= {id_: n for id_, n in snapshot.sizes.items() if not any(id_ in each for each in usable)}
     return Caps(caps | _device_caps(simulation, pods, rest, due, state), mixing and modelled, short)
 
 
@@ -93,9 +97,9 @@ def uncovered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, 
     return rest
 
 
-def _are_covered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> bool:
+def _left_by(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> list[Pod]:
     with simulation.attempt():
-        return not uncovered(simulation, pods, coming)
+        return uncovered(simulation, pods, coming)
 
 
 def _device_caps(
@@ -105,7 +109,7 @@ def _device_caps(
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
     asking = [pod for pod in pods if pod.template.requests.gpu or pod.template.extended]
     asking = [pod for pod in asking if any(next_nodes.takers(pod.template))]
-    if not (asking and _are_covered(simulation, asking, due)):
+    if not asking or _left_by(simulation, asking, due):
         return {}
     caps = {i.group_id: snapshot.sizes[i.group_id] for i in next_nodes.infos if i.room.gpu or i.node.extended}
     for template in {pod.template for pod in rest} - {pod.template for pod in asking}:

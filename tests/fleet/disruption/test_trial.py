@@ -83,3 +83,16 @@ def test_pending_pods_that_fit_nowhere_take_a_bounded_effort(monkeypatch):
     world.cluster_fields["pending"] = tuple(pod(each, unschedulable=True, created=START) for each in unlike)
     Run(world).wait()
     assert 0 < len(picks) < 6
+
+
+def test_stocks_wait_goes_on_while_a_pending_pod_briefly_needs_the_node():
+    lone = template(0.5, app="lone", grace_period=3600)
+    world = without_swaps().pool("base", S, "fixed").pool("burst", S)
+    world.node("base", template(3, app="other"))
+    name, run = world.node("burst", lone), Run(world)
+    run.wait()
+    world.cluster_fields["pending"] = (pod(template(1), created=START + 300),)
+    assert run.wait(300)[name] == "receiving"
+    world.cluster_fields["pending"] = ()
+    assert run.wait(10)[name] == "grace-period"
+    assert run.wait(291)[name] == "consolidated"

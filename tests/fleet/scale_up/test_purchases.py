@@ -153,3 +153,12 @@ def test_a_gpu_group_is_capped_while_its_node_starts_unless_another_pod_needs_on
     templates = [template(6, app="train", gpu=1), *[template(6)] * others]
     world.cluster_fields["pending"] = tuple(pod(each, unschedulable=True, created=50) for each in templates)
     assert bool(Planner().plan(world.snapshot(110)).policy.caps) == capped
+
+
+def test_a_pod_that_needs_a_gpu_lifts_no_cap_from_the_groups_that_it_cannot_use():
+    world, planner = World().pool("s", S).pool("l", L).pool("g", machine(8, 32, 1.0, gpu=1)), Planner()
+    planner.plan(world.snapshot(0))
+    world.groups["l"]["target"] = 1
+    templates = template(3), template(3), template(1, app="train", gpu=1)
+    world.cluster_fields["pending"] = tuple(pod(each, unschedulable=True) for each in templates)
+    assert planner.plan(world.snapshot(60)).policy.caps == {world.group_id("s"): 0, world.group_id("l"): 1}
