@@ -53,14 +53,17 @@ def _next(snapshot: Snapshot, pods: list[Pod]) -> PodTemplate | None:
     new = [pod for pod in pods if pod.template.owner == template.owner and not pod.terminating]
     waiting = [pod for pod in new if not pod.node]
     settled = sum([now > pod.created + tuning.GATHERING for pod in waiting])
-    if now > newest.created + tuning.ROLLOUT_STALLED or settled > sum([pod.terminating for pod in pods]):
-        return None
     fixed = {info.name: info for info in snapshot.fixed if info.usable and filters.allows(info, template)}
+    vacant = sum([filters.copies(info.free, template.requests) for info in fixed.values()])
+    # An old pod's room is seen to be vacant a moment before a new pod is seen to take it.
+    places = vacant + sum([pod.terminating for pod in pods])
+    if now > newest.created + tuning.ROLLOUT_STALLED or settled > places:
+        return None
     earlier = (pod for pod in pods if pod.template.owner != template.owner and pod.node in fixed)
     old = [pod for pod in earlier if pod.terminating or not waiting]
     deployment = snapshot.deployments.get(template.workload)
     to_place = (deployment.replicas if deployment else 0) - (len(new) - len(waiting))
-    if to_place <= sum([filters.copies(info.free, template.requests) for info in fixed.values()]):
+    if to_place <= vacant:
         return None
     held = {n: total([p.template.requests for p in old if p.node == n]) for n in {p.node for p in old}}
     freed = (fixed[name].free.plus(requests) for name, requests in held.items())

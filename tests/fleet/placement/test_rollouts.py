@@ -99,3 +99,13 @@ def test_a_node_that_lacks_a_daemon_sets_pod_stays_open():
         Workload("default", "logs", template("10m", kind="DaemonSet")),
     )
     assert not run.is_closed()
+
+
+def test_the_nodes_stay_closed_between_an_old_pods_end_and_its_successors_binding():
+    run = Rollout()
+    run.step()
+    run.step()
+    assert run.is_closed(5)
+    home = run.world.nodes["home"]
+    run.world.nodes["home"] = NodeInfo(home.node, home.pods[:-1])
+    assert run.is_closed()
