@@ -1,6 +1,6 @@
 """Pod wait against cost with headroom, simulated on two public demand curves.
 
-    python -m benchmarks.headroom FOLDER [--half first] [--plot docs/headroom.svg]
+    python -m benchmarks.headroom FOLDER [--half first] [--plot headroom.svg]
 
 It measures the settings of docs/examples/online-growth.yaml. The traces, pools and baseline are
 those of benchmarks/traces.py: the Deployments are invented. Tune on the first half; report the second.
