@@ -70,7 +70,7 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
         usable = [{info.group_id for info in next_nodes.takers(template)} for template in left]
         if all(usable):
             caps |= {id_: n for id_, n in snapshot.sizes.items() if not any(id_ in each for each in usable)}
-    return Caps(caps | _device_caps(simulation, pods, rest, due, state), mixing and modelled, short)
+    return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
 
 
 def unwanted(
@@ -102,9 +102,7 @@ def _left_by(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, i
         return uncovered(simulation, pods, coming)
 
 
-def _device_caps(
-    simulation: Simulation, pods: list[Pod], rest: list[Pod], due: Counter[str], state: State
-) -> dict[str, int]:
+def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str], state: State) -> dict[str, int]:
     """Caps on the groups with devices, if the pods that need them will fit on nodes that are starting."""
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
     asking = [pod for pod in pods if pod.template.requests.gpu or pod.template.extended]
@@ -112,7 +110,8 @@ def _device_caps(
     if not asking or _left_by(simulation, asking, due):
         return {}
     caps = {i.group_id: snapshot.sizes[i.group_id] for i in next_nodes.infos if i.room.gpu or i.node.extended}
-    for template in {pod.template for pod in rest} - {pod.template for pod in asking}:
+    others = [pod for pod in pods if not (pod.template.requests.gpu or pod.template.extended)]
+    for template in {pod.template for pod in _left_by(simulation, asking + others, snapshot.blank)}:
         takers = {info.group_id for info in next_nodes.takers(template) if info.group and info.group.can_grow}
         if takers and takers <= caps.keys():
             return {}  # Another pod needs one more of those machines.

@@ -1,6 +1,7 @@
 """`spillway demo`: the real servers on an emulated project, narrated."""
 
 import logging
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,6 +22,8 @@ def command(as_json: bool) -> None:
     The real provider and expander run on a Compute Engine emulator, and a stand-in for the
     cluster-autoscaler drives them over gRPC. Nothing is bought, and nothing is left behind.
     """
+    # gRPC reads this as it is imported. Otherwise it may log its servers' goodbye to standard error.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     if not as_json:
         terminal.say(
             "The provider and the expander are real. Compute Engine and the autoscaler are stand-ins."

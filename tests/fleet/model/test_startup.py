@@ -43,14 +43,21 @@ def test_a_pod_with_rules_is_left_to_the_autoscaler_only_while_that_counts_on_th
     assert ["gpu" in may_buy(run) for seconds in (0, 1, 700) if run.wait(seconds)] == [False, True, False]
 
 
-def test_a_second_gpu_pod_and_other_pods_do_not_wait_for_the_first_ones_driver():
+@pytest.mark.parametrize(
+    ("waiting", "pools"),
+    [
+        ([template(3)] * 3, {"s"}),
+        ([template("7900m")], {"gpu", "other"}),
+        ([template(1, gpu=1)], {"gpu", "other"}),
+    ],
+)
+def test_pods_that_the_starting_node_would_not_hold_do_not_wait_for_its_driver(waiting, pools):
     run = waiting_for_a_driver(template(1, gpu=1))
-    run.world.cluster_fields["pending"] += (pod(template("7900m"), unschedulable=True, created=START - 5),)
+    run.world.cluster_fields["pending"] += tuple(
+        pod(t, unschedulable=True, created=START - 30) for t in waiting
+    )
     run.wait()
-    assert may_buy(run) == {"s"}
-    run.world.cluster_fields["pending"] += (pod(template(1, gpu=1), unschedulable=True, created=START - 30),)
-    run.wait()
-    assert may_buy(run) == {"s", "gpu", "other"}
+    assert may_buy(run) == pools
 
 
 def test_a_node_whose_driver_never_comes_is_given_up_and_never_taken_for_a_template():
