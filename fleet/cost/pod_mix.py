@@ -31,7 +31,7 @@ def observe(snapshot: Snapshot, state: State, next_nodes: NextNodes) -> None:
             classes[key] = PodClass(template, weight * fading)
     state.counted, state.history = (state.now, pods), tuple(_sample([*classes.values()], tuning.MIX_SAMPLE))
     state.mix = tuple(
-        each._replace(groups=frozenset(info.group_id for info in next_nodes.takers(each.template)))
+        each._replace(groups=next_nodes.groups_for(each.template))
         for each in sorted(_sample(list(state.history), tuning.MIX_CLASSES), key=_bulk, reverse=True)
     )
 

@@ -13,7 +13,7 @@ from fleet.cost.objective import Valuation
 from fleet.model.pods import Pod
 from fleet.model.reasons import Notice
 from fleet.scale_up import forecast
-from fleet.scale_up.purchases import uncovered
+from fleet.scale_up.purchases import left_by
 from fleet.scheduling import filters
 from fleet.scheduling.simulation import Simulation
 from fleet.state import NEVER, State
@@ -35,9 +35,8 @@ def order(
     quiet = max(tuning.HEAD_START_QUIET, snapshot.autoscaler.scale_up_delay + 1)
     if not (newest and state.reached(newest.created + quiet) and _need_new_nodes(simulation, pods)):
         return orders, ()
-    with simulation.attempt():
-        if uncovered(simulation, [pod for pod in pods if pod not in young], snapshot.blank):
-            return orders, ()
+    if left_by(simulation, [pod for pod in pods if pod not in young], snapshot.blank):
+        return orders, ()
     purchases, _ = forecast.purchases(simulation, valuation, pods)
     for offer, _ in purchases:
         orders[offer.group] += offer.count

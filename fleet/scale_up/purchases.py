@@ -64,10 +64,10 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
     if mixing and modelled and due:
         # The newest pods wait for the rest of their batch, which the autoscaler would not let them.
         ripe = [pod for pod in pods if state.reached(pod.created + tuning.GATHERING)]
-        left = {pod.template for pod in _left_by(simulation, ripe, due)}
+        left = {pod.template for pod in left_by(simulation, ripe, due)}
         if not left:
             return Caps(snapshot.sizes, short=short)
-        usable = [{info.group_id for info in next_nodes.takers(template)} for template in left]
+        usable = [next_nodes.groups_for(template) for template in left]
         if all(usable):
             caps |= {id_: n for id_, n in snapshot.sizes.items() if not any(id_ in each for each in usable)}
     return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
@@ -80,7 +80,7 @@ def unwanted(
         return frozenset()
     idle -= {id_ for each in state.swaps for id_ in each.swap.buy}
     for template in {pod.template for pod in snapshot.unschedulable}:
-        idle = idle and idle - {info.group_id for info in next_nodes.takers(template)}
+        idle = idle and idle - next_nodes.groups_for(template)
     nodes = Counter([pool_of(info).name for info in snapshot.elastic if not info.leaving])
     return frozenset(id_ for id_ in idle if nodes[pool := snapshot.groups[id_].pool] >= minimums[pool])
 
@@ -97,7 +97,8 @@ def uncovered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, 
     return rest
 
 
-def _left_by(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> list[Pod]:
+def left_by(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> list[Pod]:
+    """The pods that `uncovered` would leave. Nothing changes."""
     with simulation.attempt():
         return uncovered(simulation, pods, coming)
 
@@ -107,12 +108,12 @@ def _device_caps(simulation: Simulation, pods: list[Pod], due: Counter[str], sta
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
     asking = [pod for pod in pods if pod.template.requests.gpu or pod.template.extended]
     asking = [pod for pod in asking if any(next_nodes.takers(pod.template))]
-    if not asking or _left_by(simulation, asking, due):
+    if not asking or left_by(simulation, asking, due):
         return {}
     caps = {i.group_id: snapshot.sizes[i.group_id] for i in next_nodes.infos if i.room.gpu or i.node.extended}
     others = [pod for pod in pods if not (pod.template.requests.gpu or pod.template.extended)]
-    for template in {pod.template for pod in _left_by(simulation, asking + others, snapshot.blank)}:
-        takers = {info.group_id for info in next_nodes.takers(template) if info.group and info.group.can_grow}
+    for template in {pod.template for pod in left_by(simulation, asking + others, snapshot.blank)}:
+        takers = {id_ for id_ in next_nodes.groups_for(template) if snapshot.groups[id_].can_grow}
         if takers and takers <= caps.keys():
             return {}  # Another pod needs one more of those machines.
     # Of a pod that we cannot model the autoscaler judges better, for as long as it counts on the nodes.

@@ -30,6 +30,10 @@ class NextNodes(NodeTable):
         super().__init__(list(by_group.values()))
         self.by_group = by_group
 
+    def groups_for(self, template: PodTemplate) -> frozenset[str]:
+        """The ids of the groups whose next node could run a pod."""
+        return frozenset([info.group_id for info in self.takers(template)])
+
 
 def next_nodes(snapshot: Snapshot, state: State) -> NextNodes:
     """A group's newest real node corrects its template, and the correction outlives it."""
