@@ -49,7 +49,7 @@ class Drain(NamedTuple):
     failed: bool = False
 
 
-class Swap(msgspec.Struct, frozen=True):
+class Swap(msgspec.Struct, frozen=True, omit_defaults=True):
     """The stored form of `marks.REPLACES`."""
 
     at: float
@@ -58,6 +58,8 @@ class Swap(msgspec.Struct, frozen=True):
     """A group id for each node to buy."""
     after: float
     """When the newest node had been created, by the API server's clock. The successors are newer."""
+    cause: str = ""
+    """Why the old nodes have to go, unless it is to save money."""
 
 
 class Progress(NamedTuple):

@@ -7,7 +7,9 @@ import click
 SECTIONS = {
     "Try it": {
         "demo": "Watch Spillway scale an emulated project. Needs no cloud.",
-        "simulate": "Compare its bill with the stock autoscaler's on a trace.",
+        "assess": "Say what it would save on a cluster as it is now. Read-only.",
+        "record": "Write a cluster's history to a trace, as it happens. Read-only.",
+        "simulate": "Compare its bill with the stock autoscaler's, on a trace or on Prometheus's history.",
     },
     "Set it up": {
         "init": "Write a configuration from a project's MIGs.",
@@ -20,7 +22,11 @@ SECTIONS = {
     "Run it": {
         "serve": "Serve the provider and the expander, and steer the cluster.",
         "status": "Show pools, cost, waste and failures.",
-        "explain": "Say why a pool was chosen, or why a node is still there.",
+        "explain": "Say why a pool was chosen, a node is still there, or a pod waits or moved.",
+        "report": "Compare the bill and the waste with those before Spillway.",
+        "pause": "Stop moving pods for a while. Growth goes on.",
+        "resume": "End a pause.",
+        "replace": "Replace a node with a new one.",
         "dump": "Save the latest planning pass to a file.",
         "replay": "Plan again from such a file, offline.",
         "cleanup": "Take Spillway's marks off the cluster.",

@@ -39,6 +39,8 @@ class Features(Section):
     """Release nodes whose pods fit elsewhere. Off, only empty nodes go."""
     replace: bool = True
     """Swap nodes for cheaper ones."""
+    surge: bool = True
+    """Start a pod's successor before stopping the pod, where its Deployment allows a surge."""
     look_ahead: bool = True
     """Value a new node's spare room by the pods that the cluster runs."""
     mixed_purchases: bool = True

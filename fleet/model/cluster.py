@@ -32,6 +32,10 @@ class Workload(NamedTuple):
     """Its rollout is making progress, and it has pods of an older template."""
     unstated: Resources = NOTHING
     """How many of its containers leave their CPU, and their memory, to a LimitRange."""
+    max_surge: int = 0
+    """How many pods its strategy allows above its replicas."""
+    min_ready: float = 0.0
+    """Seconds for which a new pod must be Ready before it counts."""
 
 
 @dataclass(frozen=True)
