@@ -5,18 +5,17 @@ Work that grows with the cluster is done in a thread, since the gRPC servers sha
 
 import asyncio
 import math
-import ssl
 from collections import deque
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from statistics import fmean
 from typing import Protocol, TypeVar
 
-import aiohttp
 import msgspec
 
 from controllers import wire
 from controllers.kube import Kube, KubeError
+from controllers.prometheus import Prometheus, PrometheusError, Series
 from fleet.config.load import Load
 from fleet.core import quantity
 from fleet.load.usage import believable
@@ -56,81 +55,26 @@ class Source(Protocol):
 
 def source_for(load: Load, kube: Kube) -> Source:
     if load.source == "prometheus":
-        return Prometheus(load)
+        return NodeExporters(load)
     return MetricsServer(load, kube) if load.source == "metrics-server" else CustomMetrics(kube)
 
 
-class _Series(msgspec.Struct):
-    metric: dict[str, str]
-    value: tuple[float, str]
-
-
-class _Vector(msgspec.Struct):
-    result: list[_Series] = []
-
-
-class _Answer(msgspec.Struct):
-    status: str
-    data: _Vector = msgspec.field(default_factory=_Vector)
-    error: str = ""
-
-
-class Prometheus:
+class NodeExporters:
     def __init__(self, load: Load) -> None:
         self._load = load
 
     async def read(self, nodes: Sequence[Node], now: float) -> dict[str, Usage]:
-        load = self._load
+        load, window = self._load, f"{round(self._load.window)}s"
+        queries = load.queries.cpu or CPU_QUERY, load.queries.memory or MEMORY_QUERY
         try:
-            headers, trust = self._credentials()
-            timeout = aiohttp.ClientTimeout(total=TIMEOUT, connect=5)
-            connector = aiohttp.TCPConnector(ssl=trust)
-            async with aiohttp.ClientSession(
-                connector=connector, headers=headers, timeout=timeout
-            ) as session:
-                cpu = await self._ask(session, load.queries.cpu or CPU_QUERY)
-                memory = await self._ask(session, load.queries.memory or MEMORY_QUERY)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise SourceError(
-                f"Prometheus at {load.prometheus}: {str(error) or 'no answer in time'}"
-            ) from error
+            server = Prometheus(load.prometheus or "", load.token_file, load.ca_file, {}, TIMEOUT, MAX_REPLY)
+            cpu, memory = [await server.ask("query", query=q.replace("$window", window)) for q in queries]
+        except PrometheusError as error:
+            raise SourceError(str(error)) from error
         return await asyncio.to_thread(_matched, cpu, memory, nodes, now)
 
-    def _credentials(self) -> tuple[dict[str, str], ssl.SSLContext | bool]:
-        token_file, ca_file = self._load.token_file, self._load.ca_file
-        headers = {}
-        if token_file:
-            token = token_file.read_text("utf-8-sig", "replace").strip()
-            if not (token and token.isascii() and token.isprintable()):
-                raise ValueError(f"{token_file} must hold the token alone, on one line of plain text")
-            headers["Authorization"] = f"Bearer {token}"
-        try:
-            return headers, ssl.create_default_context(cafile=ca_file) if ca_file else True
-        except OSError as error:
-            raise ValueError(f"cannot read a PEM certificate from {ca_file}: {error}") from error
 
-    async def _ask(self, session: aiohttp.ClientSession, query: str) -> list[_Series]:
-        url = f"{self._load.prometheus}/api/v1/query"
-        form = {"query": query.replace("$window", f"{round(self._load.window)}s")}
-        body = bytearray()
-        async with session.get(url, params=form, allow_redirects=False) as reply:
-            async for chunk in reply.content.iter_any():
-                body += chunk
-                if len(body) > MAX_REPLY:
-                    raise ValueError(f"the reply is over {MAX_REPLY >> 20} MiB; ask for one series a node")
-        try:
-            answer = msgspec.json.decode(body, type=_Answer)
-        except (ValueError, RecursionError) as error:
-            hint = "check token_file" if reply.status in (401, 403) else "check the URL and the queries"
-            raise ValueError(f"HTTP {reply.status}, with no instant vector; {hint}") from error
-        if answer.status != "success":
-            raise ValueError(f"HTTP {reply.status}: {answer.error[:300]}")
-        return answer.data.result
-
-
-def _matched(
-    cpu: list[_Series], memory: list[_Series], nodes: Sequence[Node], now: float
-) -> dict[str, Usage]:
+def _matched(cpu: list[Series], memory: list[Series], nodes: Sequence[Node], now: float) -> dict[str, Usage]:
     names = _directory(nodes)
     cpus, memories = _by_node(cpu, names), _by_node(memory, names)
     return {name: Usage(cpus[name], memories[name], now) for name in cpus.keys() & memories.keys()}
@@ -145,23 +89,17 @@ def _directory(nodes: Sequence[Node]) -> dict[str, str]:
     return names | {node.name: node.name for node in nodes}
 
 
-def _by_node(vector: list[_Series], names: Mapping[str, str]) -> dict[str, float]:
+def _by_node(vector: list[Series], names: Mapping[str, str]) -> dict[str, float]:
     values: dict[str, float] = {}
     for series in vector:
         texts = (series.metric.get(label, "") for label in NODE_LABELS)
         found = (names.get(text) or names.get(text.rpartition(":")[0].strip("[]")) for text in texts if text)
-        name, value = next(filter(None, found), None), _number(series.value[1])
+        # An idle node can come out a hair under zero.
+        name, value = next(filter(None, found), None), round(series.value[1], 9)
         if name and not math.isnan(value):
             # Two series for one node come from a doubled scrape. The lower cannot buy a node by mistake.
             values[name] = min(value, values.get(name, value))
     return values
-
-
-def _number(text: str) -> float:
-    try:
-        return round(float(text), 9)  # An idle node can come out a hair under zero.
-    except ValueError:
-        return math.nan
 
 
 class _NodeMetrics(wire.Wire, frozen=True):

@@ -106,11 +106,11 @@ async def test_tls_is_verified_and_the_token_is_read_afresh(prometheus, tmp_path
 @pytest.mark.parametrize(
     ("status", "body", "message"),
     [
-        (401, "Unauthorized", "HTTP 401.*token_file"),
+        (401, "Unauthorized", "HTTP 401.*token"),
         (302, "", "HTTP 302"),
         (200, "<html>", "check the URL"),
         (400, '{"status":"error","error":"parse error"}', "HTTP 400: parse error"),
-        (200, '{"status":"success","data":{"result":[1,"2"]}}', "no instant vector"),
+        (200, '{"status":"success","data":{"result":[1,"2"]}}', "no series"),
         (200, " " * 2000, "the reply is over"),
     ],
     ids=["denied", "redirect", "web page", "bad query", "scalar", "huge"],
