@@ -24,8 +24,8 @@ def mark(node: Node, wanted: NodeMarks, writer: str = "") -> Patch | None:
     ours = _our_annotations(node.annotations)
     theirs = node.annotations.keys() - ours.keys()
     annotations = dict(wanted.annotations)
-    if writer and marks.DELETING in ours:  # It is the provider's, and only cleanup takes it off here.
-        annotations[marks.DELETING] = ours[marks.DELETING]
+    if writer:  # These are the provider's and the operator's, and only cleanup takes them off here.
+        annotations |= {key: ours[key] for key in (marks.DELETING, marks.REPLACE) if key in ours}
     if wanted.state == marks.RELEASED:
         annotations[marks.STATE] = marks.RELEASED
     elif wanted.state == marks.HELD and not marks.is_held_by_user(node.annotations):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from controllers import objects, storage
+from controllers import objects, pause, storage
 from controllers.informer import Informer, Kind
 from controllers.kube import Kube, KubeError
 from fleet.model.autoscaler import Command
@@ -37,7 +37,7 @@ _STORAGE: tuple[Kind[Any], ...] = (
     Kind("/apis/storage.k8s.io/v1/csinodes", storage.read_limits, key=NODES.key, optional=True),
 )
 """In the order of the fields of `Storage`."""
-NAMESPACES = Kind("/api/v1/namespaces", objects.read_namespace, key=NODES.key, optional=True)
+NAMESPACES = Kind("/api/v1/namespaces", pause.read_namespace, key=NODES.key, optional=True)
 LIMIT_RANGES = Kind("/api/v1/limitranges", objects.read_limit_range, optional=True)
 
 
@@ -100,6 +100,7 @@ class View:
         ]
         if refused := ", ".join(each.path.rpartition("/")[2] for each in self.informers if each.refused):
             message = f"Some pods are moved less, since Spillway may not list and watch {refused}."
+            message += " It would not see a pause." * self._namespaces.refused
             notices.append(Notice("storage-unreadable", "storage", message))
         return notices
 
@@ -130,7 +131,9 @@ class View:
                 )
                 claims, volumes, classes, limits = (dict(each.objects) for each in self._storage)
                 readable = not any(each.refused for each in self._storage)
-                by_namespace = dict(self._namespaces.objects), dict(self._limit_ranges.objects.values())
+                labels = {name: each.labels for name, each in self._namespaces.objects.items()}
+                by_namespace = labels, dict(self._limit_ranges.objects.values())
+                paused_until = self._namespaces.objects.get(pause.NAMESPACE, pause.Namespace()).paused_until
                 autoscalers = frozenset(self._autoscalers.values())
             infos = dict(self._cluster.nodes)
             for name, node, pods in touched:
@@ -139,7 +142,7 @@ class View:
                 else:
                     infos[name] = NodeInfo(node, pods)
             stored = Storage(claims, volumes, classes, limits, readable, _held(claims, infos.values()))
-            self._cluster = Cluster(infos, *rest, {}, stored, autoscalers, *by_namespace)
+            self._cluster = Cluster(infos, *rest, {}, stored, autoscalers, *by_namespace, paused_until)
             return self._cluster
 
     def _pods_of(self, name: str) -> tuple[Pod, ...]:

@@ -71,6 +71,10 @@ class Origin(NamedTuple):
     machine_type: str = ""
     """The type that a flexible MIG picked, in place of the template's."""
 
+    def is_from(self, template: str) -> bool:
+        # A URL may name the project by its id or by its number.
+        return self.template.split("/")[-3:] == template.split("/")[-3:]
+
 
 class Vm(NamedTuple):
     """A MIG's member, which is listed from the moment it is ordered."""
@@ -111,6 +115,12 @@ class Vm(NamedTuple):
     def unborn(self) -> bool:
         """It has never existed, unlike a VM that is being made again after preemption."""
         return self.creating and not self.recreating and self.status in ("", "PENDING")
+
+    def is_stale(self, templates: Sequence[str]) -> bool:
+        """Whether it stays, and is known to be made from none of these instance templates."""
+        return bool(
+            self.origin and templates and self.counts and not any(map(self.origin.is_from, templates))
+        )
 
     def provider_id(self, project: str) -> str:
         return f"gce://{project}/{self.zone}/{self.name}"

@@ -24,6 +24,8 @@ class Lineup:
     next: Machine | None = None
     alternatives: tuple[Machine, ...] = ()
     by_origin: Mapping[Origin, Machine] = field(default_factory=dict)
+    templates: tuple[str, ...] = ()
+    """The URLs of the MIG's current instance templates, that of its next VM first."""
 
 
 class LineupReader:
@@ -41,7 +43,8 @@ class LineupReader:
         """`samples` has a VM of each origin, and `labelled` the machine type on its node, if known."""
         mig, by_origin = self._info.settings, {}
         types = [name for rank in templates.ranked_types(mig) for name in rank] or [""]
-        possible = [Origin(url, name) for url in templates.template_urls(mig) for name in types]
+        urls = tuple(templates.template_urls(mig))
+        possible = [Origin(url, name) for url in urls for name in types]
         for origin in dict.fromkeys([*possible, *samples]):
             try:
                 by_origin[origin] = self._machine(origin, samples.get(origin), labelled.get(origin, ""))
@@ -50,7 +53,7 @@ class LineupReader:
                 if origin in last.by_origin:
                     by_origin[origin] = last.by_origin[origin]
         others = (by_origin.get(origin, self._next) for origin in possible)
-        return Lineup(self._next, tuple(each for each in others if each != self._next), by_origin)
+        return Lineup(self._next, tuple(each for each in others if each != self._next), by_origin, urls)
 
     def _machine(self, origin: Origin, vm: Vm | None, labelled: str) -> Machine:
         """By its template; that having gone, by the VM itself; that being forbidden, by its node's label."""

@@ -12,7 +12,7 @@ from fleet.model.reasons import Notice
 from fleet.plan import ProviderPolicy
 from fleet.scale_up.bounds import Bounds, bounds, is_short
 from provider.bans import Source
-from provider.compute import Vm
+from provider.compute import Vm, name_in
 from provider.ledger import Ledger
 from provider.lineup import Lineup
 from provider.state import State
@@ -54,7 +54,7 @@ def selector_id(pool: Pool) -> str:
     return f"selector/{pool.name}"
 
 
-class _Roll(NamedTuple):
+class _Roster(NamedTuple):
     """What follows from a ledger's VMs, kept until they or its lineup change."""
 
     source: Mapping[str, Vm]
@@ -63,23 +63,26 @@ class _Roll(NamedTuple):
     members: frozenset[str]
     leaving: frozenset[str]
     machines: Mapping[str, Machine]
+    stale: frozenset[str]
 
 
 class Viewer:
     def __init__(self, state: State, dry_run: bool) -> None:
         self._state, self._dry_run = state, dry_run
-        self._rolls: dict[str, _Roll] = {}
+        self._rosters: dict[str, _Roster] = {}
 
     def view(self, last: View, policy: ProviderPolicy, census: Census, now: float, pause: str) -> View:
         """The view now: `last` itself if nothing has changed. `pause` is why no group should grow."""
         state, config = self._state, self._state.config
-        before, self._rolls = self._rolls, {}
+        before, self._rosters = self._rosters, {}
         for ledger in state.ledgers.values():
-            self._rolls[ledger.id] = _roll(config, ledger, before.get(ledger.id))
-        same = [roll.members for roll in before.values()] == [roll.members for roll in self._rolls.values()]
+            self._rosters[ledger.id] = _roster(config, ledger, before.get(ledger.id))
+        same = [roster.members for roster in before.values()] == [
+            roster.members for roster in self._rosters.values()
+        ]
         homes = last.homes
-        if not same or list(before) != list(self._rolls):
-            homes = {member: group for group, roll in self._rolls.items() for member in roll.members}
+        if not same or list(before) != list(self._rosters):
+            homes = {member: group for group, roster in self._rosters.items() for member in roster.members}
 
         groups: list[Group] = []
         shown: dict[str, Mapping[str, Vm]] = {}
@@ -114,7 +117,7 @@ class Viewer:
 
     def _shown(self, ledger: Ledger, policy: ProviderPolicy, census: Census) -> Mapping[str, Vm]:
         """The autoscaler waits for a VM that is no node, then demands its removal: hide those that stay."""
-        vms = self._rolls[ledger.id].vms
+        vms = self._rosters[ledger.id].vms
         if ledger.pool.elastic and not ledger.refusal:
             return vms
         registered = policy.registered
@@ -125,8 +128,8 @@ class Viewer:
         }
 
     def _group(self, ledger: Ledger, shown: Mapping[str, Vm], doubt: str, now: float) -> Group:
-        roll, elastic = self._rolls[ledger.id], ledger.pool.elastic
-        target = len(roll.members) - len(roll.leaving) if elastic else len(shown)
+        roster, elastic = self._rosters[ledger.id], ledger.pool.elastic
+        target = len(roster.members) - len(roster.leaving) if elastic else len(shown)
         if elastic and ledger.tally is None and ledger.info:
             target = ledger.info.target
         source = Source(ledger.id, ledger.zone, ledger.machine, ledger.lineup.alternatives)
@@ -138,12 +141,16 @@ class Viewer:
             ledger.zone,
             ledger.machine,
             target,
-            roll.members,
-            roll.leaving,
+            roster.members,
+            roster.leaving,
             ban,
             ledger.problem(now) or doubt,
-            roll.machines if elastic else {key: each for key, each in roll.machines.items() if key in shown},
+            roster.machines
+            if elastic
+            else {key: each for key, each in roster.machines.items() if key in shown},
             ledger.lineup.alternatives,
+            name_in(next(iter(ledger.lineup.templates), "")),
+            roster.stale,
         )
 
     def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], policy: ProviderPolicy) -> Report:
@@ -163,7 +170,7 @@ class Viewer:
         return Report(size, limits.min, limits.max, limits.reason, vms, template)
 
 
-def _roll(config: Config, ledger: Ledger, last: _Roll | None) -> _Roll:
+def _roster(config: Config, ledger: Ledger, last: _Roster | None) -> _Roster:
     lineup = ledger.lineup
     if last and last.source is ledger.vms and last.lineup is lineup:
         return last
@@ -171,7 +178,8 @@ def _roll(config: Config, ledger: Ledger, last: _Roll | None) -> _Roll:
     own = {key: each for key, each in lineup.by_origin.items() if lineup.alternatives or each != lineup.next}
     machines = {key: own[vm.origin] for key, vm in vms.items() if vm.origin in own}
     leaving = frozenset(key for key, vm in vms.items() if vm.leaving)
-    return _Roll(ledger.vms, lineup, vms, frozenset(vms), leaving, machines)
+    stale = frozenset(key for key, vm in vms.items() if vm.is_stale(lineup.templates))
+    return _Roster(ledger.vms, lineup, vms, frozenset(vms), leaving, machines, stale)
 
 
 def _notices(ledger: Ledger, group: Group, now: float) -> list[Notice]:

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from fleet.config.capacity import HeadroomEntries
-from fleet.config.fields import Bytes, Count, Dollars, KeyFault, Section
+from fleet.config.capacity import Freezes, HeadroomEntries
+from fleet.config.fields import Bytes, Count, Dollars, KeyFault, PercentOrZero, Section
 from fleet.config.load import Load
 from fleet.config.machines import Prices
 from fleet.config.pools import Pool
@@ -26,6 +26,8 @@ class Limits(Section):
     """The most memory."""
     cost_per_hour: Dollars | None = None
     """The most dollars an hour, counting every pool whose price is known."""
+    spot: PercentOrZero | None = None
+    """The largest share of the elastic cores on Spot VMs, unless pods have nowhere else to run."""
 
 
 class Features(Section):
@@ -49,6 +51,8 @@ class Features(Section):
     """Order nodes for GPU pods without the autoscaler's 30 s wait for more."""
     interrupt_jobs: bool = False
     """Allow a running Job to be evicted to save money, if it would lose little work."""
+    keep_off_spot: bool = True
+    """Never move a StatefulSet's pod, or a workload's only replica, from on-demand to Spot."""
 
 
 class Autoscaler(Section):
@@ -67,6 +71,8 @@ class Config(Section):
     """The fixed and elastic pools."""
     limits: Limits = Limits()
     """Cluster-wide bounds on growth."""
+    freezes: Freezes = ()
+    """Times at which no pod is moved."""
     features: Features = Features()
     """Switches for what Spillway does in the cluster."""
     prices: Prices = Prices()
@@ -96,6 +102,16 @@ class Config(Section):
     def pool_selecting(self, labels: Mapping[str, str]) -> Pool | None:
         """The first fixed pool whose selector matches a node. Membership of a MIG goes before this."""
         return next((p for p in self.pools if p.selector and p.selector.items() <= labels.items()), None)
+
+    @model_validator(mode="after")
+    def _can_roll(self) -> Self:
+        for at, pool in enumerate(self.pools):
+            key = "roll" if pool.roll else "max_age" if pool.max_age else ""
+            for needed in ("hold_and_release", "bring_home") if key else ():
+                if not getattr(self.features, needed):
+                    message = f"no node can be replaced while features.{needed} is off; remove one of the two"
+                    raise KeyFault(message, "pools", at, key)
+        return self
 
     @model_validator(mode="after")
     def _pools_are_distinct(self) -> Self:

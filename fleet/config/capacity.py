@@ -1,8 +1,8 @@
-"""Capacity ahead of demand: headroom, schedules and utilisation rules."""
+"""Capacity ahead of demand: headroom, schedules and utilisation rules. Freezes share the timetable."""
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
@@ -16,15 +16,13 @@ _RATIO = re.compile(r"([0-9]{1,6}) per (?:([1-9][0-9]{0,5}) )?(core|node)s?")
 _DNS = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
 
-class Window(Section):
+class _Timetable(Section):
     cron: str = Field(max_length=400)
     """When it opens, in cron's five fields: minute, hour, day of month, month, day of week."""
     duration: Duration
     """How long it stays open, in elapsed time."""
     timezone: TimeZone = "UTC"
     """The IANA time zone that `cron` is read in, such as Europe/Berlin."""
-    lead: Duration = 300.0
-    """How long before it opens the nodes are ordered, so that they are Ready on time."""
 
     @field_validator("cron")
     @classmethod
@@ -44,6 +42,19 @@ class Window(Section):
     def _has_a_length(self) -> Self:
         if not self.duration:
             raise KeyFault("the window would never be open; give a duration like 10h", "duration")
+        return self
+
+
+class Freeze(_Timetable):
+    lead: ClassVar[float] = 0.0
+
+
+class Window(_Timetable):
+    lead: Duration = 300.0
+    """How long before it opens the nodes are ordered, so that they are Ready on time."""
+
+    @model_validator(mode="after")
+    def _leads_by_a_day_at_most(self) -> Self:
         if self.lead > 24 * quantity.HOUR:
             raise KeyFault("is over 24h; open the window earlier instead", "lead")
         return self
@@ -52,6 +63,9 @@ class Window(Section):
 class Schedule(Window):
     min: Count
     """The pool's minimum while it is open. Where windows overlap, the highest counts."""
+
+
+Freezes = Annotated[tuple[Freeze, ...], Field(max_length=500)]
 
 
 class Utilisation(Section):

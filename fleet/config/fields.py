@@ -111,6 +111,12 @@ def _share(value: Any) -> float:
     return share
 
 
+def _ceiling(value: Any) -> float:
+    if (share := _percent(value)) > 1:
+        raise ValueError(f"{value} is out of range; give at most 100%")
+    return share
+
+
 def _portion(value: Any) -> Portion:
     text = _text(value)
     if text.endswith("%"):
@@ -160,6 +166,7 @@ Cpu = Annotated[int, BeforeValidator(_cpu), _written("CPU", "600m")]
 Bytes = Annotated[int, BeforeValidator(_bytes), _written("Size", "4Gi")]
 Duration = Annotated[float, BeforeValidator(_duration), _written("Duration", "1h30m")]
 Percent = Annotated[float, BeforeValidator(_share), _written("Percentage", "70%", bare_numbers=False)]
+PercentOrZero = Annotated[float, BeforeValidator(_ceiling), _written("Percentage", "70%", bare_numbers=False)]
 CountOrShare = Annotated[Portion, PlainValidator(_portion), _written("Count or percentage", "10%")]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
 File = Annotated[Path, BeforeValidator(_file)]

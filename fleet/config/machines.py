@@ -76,6 +76,15 @@ class Template(Section):
         return self
 
 
+class Observed(Template):
+    """What `spillway init` saw of a pool. Only `spillway simulate` reads it, under `template` and `price`."""
+
+    nodes: Count | None = None
+    """How many nodes it had."""
+    price: Dollars | None = None
+    """What one node cost an hour."""
+
+
 class Price(Section):
     on_demand: Dollars | None = None
     """Dollars an hour on demand."""

@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from fleet.config.capacity import Schedule, Utilisation
+from fleet.config.capacity import Freezes, Schedule, Utilisation
 from fleet.config.fields import Count, CountOrShare, Dollars, Duration, KeyFault, Name, Portion, Section
 from fleet.config.load import Thresholds
-from fleet.config.machines import Labels, Template
+from fleet.config.machines import Labels, Observed, Template
 from fleet.config.migs import MigName
+from fleet.core import quantity
 
 
 class Pace(NamedTuple):
@@ -30,7 +31,8 @@ CLASSES: dict[str | None, Pace] = {
     "scheduled": Pace(300.0, 300.0, Portion(0.2, True), 0.5),
     "dense": Pace(30.0, 60.0, Portion(0.3, True), 3.0),
 }
-_ELASTIC_ONLY = ("min", "max", "priority", "workload_class", "schedules", "utilisation", *Pace._fields)
+_SIZING = ("min", "max", "priority", "workload_class", "schedules", "utilisation")
+_ELASTIC_ONLY = (*_SIZING, "freezes", "roll", "max_age", *Pace._fields)
 
 
 class Pool(Section):
@@ -62,6 +64,12 @@ class Pool(Section):
     """How long a node must be unneeded and under half full before a move that disrupts a workload."""
     schedules: tuple[Schedule, ...] = ()
     """Times at which its minimum is higher."""
+    freezes: Freezes = ()
+    """Times at which no pod is moved off its nodes."""
+    roll: bool = False
+    """Replace the nodes that are not on their MIG's current instance template."""
+    max_age: Duration | None = None
+    """Replace a node once it is this old."""
     utilisation: Utilisation | None = None
     """Grow when requests pass a share of its allocatable."""
     load: Thresholds | None = None
@@ -70,6 +78,8 @@ class Pool(Section):
     """Overrides for what its nodes look like."""
     price: Dollars | None = None
     """What one node costs an hour, all included, in place of the computed price."""
+    observed: Observed = Observed()
+    """What `spillway init` saw of it, for simulations."""
 
     @property
     def elastic(self) -> bool:
@@ -104,6 +114,8 @@ class Pool(Section):
             raise KeyFault("an elastic pool is resized through MIGs; list its migs instead", "selector")
         if "max" not in self.model_fields_set:
             raise ValueError("an elastic pool needs a limit; add max")
+        if self.max_age is not None and self.max_age < quantity.HOUR:
+            raise KeyFault("is under 1h, so pods would be moved all the time; write it like 720h", "max_age")
         minimums = {("schedules", at, "min"): each.min for at, each in enumerate(self.schedules)}
         for path, least in ((("min",), self.min), *minimums.items()):
             if least > self.max:

@@ -15,9 +15,11 @@ from typing import NamedTuple
 from fleet import tuning
 from fleet.core.resources import Resources, total
 from fleet.cost.objective import Move, patience
+from fleet.disruption import holds
 from fleet.disruption.review import Review
 from fleet.model.limits import Allowance
 from fleet.model.nodes import NodeInfo, pool_of
+from fleet.model.renewal import is_stale
 from fleet.state import NEVER, State
 
 _BY_GAIN = attrgetter("gain")
@@ -64,7 +66,7 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
     allowance = Allowance.of(snapshot)
     sellers.sort(key=lambda group: (group.target, group.id))  # The smallest first, which keeps zones even.
     free = (group for group in sellers if group.id not in busy and group.id not in snapshot.coming)
-    open_ = [group.id for group in free if allowance.room(group)[0]]
+    open_ = [group.id for group in free if allowance.hard_room(group)[0]]
     proposal = _best(review, infos, open_)
     state.offered = {i.name: state.offered.get(i.name, state.now) for i in (proposal.old if proposal else ())}
     if proposal is None:
@@ -88,10 +90,11 @@ def rehearse(review: Review, old: Sequence[NodeInfo], groups: Sequence[str]) -> 
     # The new nodes come before the old ones go, so both must fit under the maxima and limits.
     allowance = Allowance.of(review.snapshot)
     for id_ in groups:
-        if not allowance.room(review.snapshot.groups[id_])[0]:
+        if not allowance.hard_room(review.snapshot.groups[id_])[0]:
             return []
         allowance.spend(review.snapshot.groups[id_], 1)
-    return [] if review.objection(old, trial.moves, new) else trial.moves
+    why = review.objection(old, trial.moves, new) or holds.spot_limit(review, old, trial.moves, groups)
+    return [] if why else trial.moves
 
 
 def _is_time(review: Review, infos: list[NodeInfo], market: str) -> bool:
@@ -112,12 +115,12 @@ def _is_time(review: Review, infos: list[NodeInfo], market: str) -> bool:
 def _best(review: Review, infos: Sequence[NodeInfo], groups: Sequence[str]) -> Proposal | None:
     """The best swap of some of `infos` for nodes of `groups` that the scheduler would carry out."""
     state, valuation, simulation = review.state, review.valuation, review.simulation
-    proposals = sorted(_promising(review, _sets(review, infos), groups), key=_BY_GAIN, reverse=True)
+    proposals = sorted(_promising(review, _sets(review, infos), groups), key=_merit, reverse=True)
     before, state.unworkable, trials, found = state.unworkable, {}, 0, list[Proposal]()
     limit = simulation.effort + tuning.EFFORT // 2
     for proposal in proposals:
         key = repr(([(info.name, info.needs[:]) for info in proposal.old], proposal.new))
-        beaten = len(found) == tuning.RIVALS or any(each.gain >= proposal.gain for each in found)
+        beaten = len(found) == tuning.RIVALS or any(_merit(each) >= _merit(proposal) for each in found)
         if proposal.elsewhere <= before.get(key, -1.0):
             state.unworkable[key] = before[key]
         elif not beaten and trials < tuning.MOST_TRIALS and simulation.effort < limit:
@@ -129,11 +132,16 @@ def _best(review: Review, infos: Sequence[NodeInfo], groups: Sequence[str]) -> P
             if (gain := valuation.swap_gain(proposal.saving, freed, proposal.cost)) > 0:
                 found.append(proposal._replace(gain=gain, saving=proposal.saving + max(0.0, freed)))
     state.search_turn += not found
-    return max(found, key=_BY_GAIN, default=None)
+    return max(found, key=_merit, default=None)
+
+
+def _merit(proposal: Proposal) -> tuple[bool, float]:
+    """Of the swaps that pay, those that take a stale node go first."""
+    return any(map(is_stale, proposal.old)), proposal.gain
 
 
 def _sets(review: Review, infos: Sequence[NodeInfo]) -> list[tuple[NodeInfo, ...]]:
-    ranked = sorted(infos, key=lambda info: (review.valuation.work(info) - info.price, info.name))
+    ranked = sorted(infos, key=lambda i: (review.valuation.work(i) - i.price, not is_stale(i), i.name))
     worst, rest = sorted(ranked[: tuning.SHORTLIST], key=attrgetter("name")), ranked[tuning.SHORTLIST :]
     # Every so many in the ranking, since neighbours tend to be alike.
     stride = math.ceil(len(rest) / tuning.OTHER_NODES) or 1
@@ -162,6 +170,15 @@ def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequenc
         lost = valuation.lost_work(info, review.state.now)
         moving[info] = valuation.disruption(info, pool_of(info).pace) + lost
     singles = [_Purchase(n.info.price, n.free, pool_of(n.info).priority, (n.info.group_id,)) for n in new]
+    limit = review.snapshot.config.limits.spot
+    staying = None if limit is None else holds.staying_cores(review)
+
+    def passes_spot_limit(old: Sequence[NodeInfo], buy: Sequence[str]) -> bool:
+        if staying is None or limit is None:
+            return False
+        change = holds.change_in_cores(review, old, buy)
+        return change.spot > 0 and staying.add(change).exceed(limit)
+
     for old in sets:
         price, priority = sum([info.price for info in old]), max([pool_of(info).priority for info in old])
         evictions, lost = sum([moving[info] for info in old]), valuation.freed(old, ())
@@ -180,7 +197,7 @@ def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequenc
                 # The overlap is certain, so it has to be earned back only once.
                 cost = evictions + purchase.price * tuning.OVERLAP / 3600 / tuning.PRUDENCE
                 gain = valuation.swap_gain(saving, lost + left - value(everything.minus(load)), cost)
-                if gain > 0:
+                if gain > 0 and not passes_spot_limit(old, purchase.groups):
                     rivals.append(Proposal(old, purchase.groups, saving, cost, gain, value(elsewhere)))
         yield from nlargest(tuning.OFFERS, tight, key=_BY_GAIN)
         yield from nlargest(tuning.OFFERS, roomy, key=_BY_GAIN)

@@ -1,15 +1,22 @@
 """The reasons for keeping a node that need no timer of their own."""
 
+from collections.abc import Sequence
+
 from fleet import tuning
 from fleet.core import marks
+from fleet.cost.objective import Move
+from fleet.disruption import freezes
 from fleet.disruption.availability import is_underused
 from fleet.disruption.review import Review
 from fleet.disruption.trial import Trial
+from fleet.model.limits import Allowance, Cores
 from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Pod
 from fleet.model.reasons import Reason, Why
+from fleet.scheduling import compatibility
 
 REFUSED = Why(Reason.REFUSED, "the autoscaler would not drain it when released; its log says why")
+_GOING = (Reason.REPLACING, Reason.SURGING)
 
 
 def screen(review: Review) -> list[NodeInfo]:
@@ -30,6 +37,18 @@ def screen(review: Review) -> list[NodeInfo]:
     return candidates
 
 
+def keep_frozen(review: Review) -> None:
+    """Where the autoscaler's own timers decide, a freeze or a pause still keeps the nodes that run pods."""
+    for info in review.snapshot.elastic:
+        if not info.leaving and (why := _frozen(review, info)):
+            review.hold(info, *why)
+
+
+def _frozen(review: Review, info: NodeInfo) -> Why | None:
+    working = info.node.ready and info.demand.pods
+    return freezes.stopped(review.snapshot, review.state, pool_of(info)) if working else None
+
+
 def _standing(review: Review, info: NodeInfo) -> Why | None:
     """What keeps a working node, whatever room there is elsewhere."""
     snapshot, blocker = review.snapshot, review.blockers.lasting.get(info.name)
@@ -42,6 +61,8 @@ def _standing(review: Review, info: NodeInfo) -> Why | None:
     # A blocker that the autoscaler may not share is left for it to judge, once stock would drain the node.
     if blocker and not (is_underused(info) and review.blockers.is_doubtful(info)):
         return blocker
+    if frozen := _frozen(review, info):
+        return frozen
     if info.demand.pods and not snapshot.config.features.bring_home:
         return Why(Reason.IN_USE, "it runs pods, and features.bring_home is off")
     if info.demand.pods and not pool_of(info).pace.disruption_budget.value:
@@ -55,6 +76,8 @@ def _judge_unready(review: Review, info: NodeInfo) -> None:
     node, reached = info.node, review.state.reached
     if info.awaits and not reached(node.created + tuning.STARTUP_ALLOWANCE):
         review.hold(info, Reason.STARTING, f"it is waiting for {info.awaits}")
+    elif frozen := _frozen(review, info):
+        review.hold(info, *frozen)
     elif info.awaits:
         text = f"it has waited in vain for {info.awaits}, so the autoscaler may remove it"
         review.release(info, Reason.DEAD, text)
@@ -79,14 +102,54 @@ def reserved(review: Review, info: NodeInfo) -> Why | None:
 
 
 def objection(review: Review, info: NodeInfo, trial: Trial, saving: float) -> Why | None:
+    if why := stuck(review, trial):
+        return why
+    if trial.moves and saving <= tuning.LEAST_SAVING * info.price:
+        return Why(Reason.NO_SAVING, "its pods would only move to an idle node that costs as much")
+    return review.objection([info], trial.moves) or spot_limit(review, [info], trial.moves)
+
+
+def stuck(review: Review, trial: Trial) -> Why | None:
+    if trial.fault.endswith(compatibility.SPOT):
+        pod = trial.stuck[0]
+        text = f"pod {pod.key} is {compatibility.kept_off_spot(review.snapshot, pod)} and could land on Spot"
+        return Why(Reason.SPOT, f"{text}: {trial.fault}")
     if trial.fault:
         text = f"pod {trial.stuck[0].key} could land where it does not work: {trial.fault}"
         return Why(Reason.INCOMPATIBLE, text)
-    if trial.stuck:
-        return _needed_by(review, trial.stuck[0])
-    if trial.moves and saving <= tuning.LEAST_SAVING * info.price:
-        return Why(Reason.NO_SAVING, "its pods would only move to an idle node that costs as much")
-    return review.objection([info], trial.moves)
+    return _needed_by(review, trial.stuck[0]) if trial.stuck else None
+
+
+def spot_limit(
+    review: Review, infos: Sequence[NodeInfo], moves: Sequence[Move], buy: Sequence[str] = ()
+) -> Why | None:
+    """Whether draining some nodes, and buying others, puts more on Spot than `limits.spot` allows."""
+    snapshot, limit = review.snapshot, review.snapshot.config.limits.spot
+    if limit is None:
+        return None
+    change = change_in_cores(review, infos, buy)
+    onto_spot = (pod for pod, to in moves if compatibility.is_spot(to.info) and not pod.template.placeholder)
+    exposed = not all(compatibility.is_spot(snapshot.nodes[pod.node]) for pod in onto_spot)
+    if (exposed or change.spot > 0) and staying_cores(review).add(change).exceed(limit):
+        return Why(Reason.SPOT, f"moving its pods to Spot would pass limits.spot, which is {limit * 100:g}%")
+    return None
+
+
+def change_in_cores(review: Review, infos: Sequence[NodeInfo], buy: Sequence[str]) -> Cores:
+    cores = Cores()
+    for info in infos:
+        cores = cores.plus(info.machine, -1)
+    for id_ in buy:
+        cores = cores.plus(review.snapshot.groups[id_].riskiest)
+    return cores
+
+
+def staying_cores(review: Review) -> Cores:
+    """The elastic cores, once the releases and swaps decided so far are done."""
+    decisions, nodes = review.decisions.items(), review.snapshot.nodes
+    going = [nodes[n] for n, (state, why) in decisions if state == marks.RELEASED or why.code in _GOING]
+    counted = [info for info in going if info.group and info.node.provider_id not in info.group.leaving]
+    return Allowance.of(review.snapshot).cores.add(change_in_cores(review, counted, ()))
 
 
 def doubt(trial: Trial) -> Why | None:

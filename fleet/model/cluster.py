@@ -53,3 +53,5 @@ class Cluster:
     """Their labels."""
     default_requests: Mapping[str, Resources] = field(default_factory=dict)
     """By namespace, what its LimitRange gives a container."""
+    paused_until: float = 0.0
+    """When the pause ends: never, if its annotation cannot be read."""

@@ -59,6 +59,10 @@ class Group:
     """The members that are not what the next node is sure to be, by provider id."""
     alternatives: tuple[Machine, ...] = ()
     """What else the next node may turn out to be: a canary, or another of a flexible MIG's types."""
+    template: str = ""
+    """The name of the instance template that its next VM is made from."""
+    stale: frozenset[str] = frozenset()
+    """The members that were made from a template which the MIG no longer uses."""
 
     def machine_of(self, provider_id: str) -> Machine | None:
         return self.machines.get(provider_id, self.machine)
@@ -67,6 +71,15 @@ class Group:
     def own_machines(self) -> list[Machine]:
         """Those of `machines` that count towards the target."""
         return [machine for member, machine in self.machines.items() if member not in self.leaving]
+
+    @property
+    def riskiest(self) -> Machine | None:
+        """What its next VM may be: a Spot one, if it may be that."""
+        return next((each for each in (self.machine, *self.alternatives) if each and each.spot), self.machine)
+
+    @property
+    def spot(self) -> bool:
+        return bool((machine := self.riskiest) and machine.spot)
 
     @property
     def can_grow(self) -> bool:

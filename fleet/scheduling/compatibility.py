@@ -1,4 +1,4 @@
-"""What the scheduler does not check: whether a pod would work on a node that it is allowed on."""
+"""What the scheduler does not check: whether a pod would work, and last, on a node that it is allowed on."""
 
 from collections.abc import Collection, Mapping
 
@@ -10,6 +10,10 @@ from fleet.model.snapshot import Snapshot
 from fleet.model.volumes import DISK_DRIVER, Storage
 from fleet.scheduling.allocatable import NextNodes
 
+SPOT = "is a Spot VM"
+"""How the fault of a Spot node ends."""
+_SPOT_LABELS = {("cloud.google.com/gke-spot", "true"), ("cloud.google.com/gke-preemptible", "true")}
+
 
 def disk_types(pod: Pod, storage: Storage) -> tuple[str, ...]:
     """The types of a pod's Compute Engine disks. A volume that may be one, of unknown type, is ""."""
@@ -20,7 +24,7 @@ def disk_types(pod: Pod, storage: Storage) -> tuple[str, ...]:
 
 def fault(template: PodTemplate, disks: Collection[str], origin: Mapping[str, str], info: NodeInfo) -> str:
     """Why a pod that works on a node with the labels `origin` might not on another."""
-    labels, name = info.node.labels, f"a node of {info.group_id}" if info.new else info.name
+    labels, name = info.node.labels, _name(info)
     for key in (ARCH_LABEL, OS_LABEL):
         value = labels.get(key)
         if value and value != origin.get(key, value) and not _admits(template, key, value, info):
@@ -30,6 +34,30 @@ def fault(template: PodTemplate, disks: Collection[str], origin: Mapping[str, st
             machine = labels.get(TYPE_LABEL, "of unknown type")
             return f"{name} is {machine}, which may not attach its {disk or 'persistent'} disk"
     return ""
+
+
+def is_spot(info: NodeInfo) -> bool:
+    """Whether it is, or may turn out to be. Only its labels tell of a node outside every MIG."""
+    if info.new and info.group:
+        return info.group.spot
+    return info.machine.spot if info.machine else not info.node.labels.items().isdisjoint(_SPOT_LABELS)
+
+
+def kept_off_spot(snapshot: Snapshot, pod: Pod) -> str:
+    """What a running pod is that must not be moved to Spot, or nothing."""
+    template, home = pod.template, snapshot.nodes.get(pod.node)
+    if not (snapshot.config.features.keep_off_spot and home and template.workload) or is_spot(home):
+        return ""
+    if template.workload.startswith("StatefulSet "):
+        return "a StatefulSet's"
+    # A rollout or a surge gives one replica a second pod for a while.
+    deployment = snapshot.deployments.get(template.workload)
+    alone = snapshot.replicas[template.workload] <= 1 or (deployment and deployment.replicas == 1)
+    return "its workload's only replica" if alone and not (template.job or template.placeholder) else ""
+
+
+def spot_fault(info: NodeInfo) -> str:
+    return f"{_name(info)} {SPOT}" if is_spot(info) else ""
 
 
 def unsuited(snapshot: Snapshot, next_nodes: NextNodes) -> dict[str, frozenset[str]]:
@@ -52,6 +80,10 @@ def unsuited(snapshot: Snapshot, next_nodes: NextNodes) -> dict[str, frozenset[s
             if strange or fault(some[0].template, disks, {}, info):
                 found.setdefault(id_, []).extend(pod.uid for pod in some)
     return {id_: frozenset(uids) for id_, uids in found.items()}
+
+
+def _name(info: NodeInfo) -> str:
+    return f"a node of {info.group_id}" if info.new else info.name
 
 
 def _admits(template: PodTemplate, key: str, value: str, info: NodeInfo) -> bool:

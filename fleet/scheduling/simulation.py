@@ -104,7 +104,8 @@ class Simulation:
                 faults.setdefault(tier, why)
             if not (fault or rank[0] or rank[2]):
                 break
-        return best and Landing(best[1], best[0][0] or best[0][2], faults.get(best[0][1], ""))
+        risk = next((why for tier, why in faults.items() if best and tier <= best[0][1]), "")
+        return best and Landing(best[1], best[0][0] or best[0][2], risk)
 
     def pack(self, pods: Sequence[Pod], group: str, most: int) -> tuple[list[list[Pod]], list[Pod]]:
         """Buy up to `most` nodes as the autoscaler would, first fit. Returns their pods, and the rest."""
@@ -261,9 +262,15 @@ class Simulation:
 
     def _fault(self, pod: Pod, origin: Labels) -> Callable[[SimulatedNode], str] | None:
         disks = compatibility.disk_types(pod, self._storage) if origin else ()
-        if not (origin and (disks or self.snapshot.mixes_platforms)):
+        kept_off = origin and self._has_spot and compatibility.kept_off_spot(self.snapshot, pod)
+        if not (origin and (disks or kept_off or self.snapshot.mixes_platforms)):
             return None
-        return lambda node: compatibility.fault(pod.template, disks, origin, node.info)
+
+        def fault(node: SimulatedNode) -> str:
+            why = compatibility.fault(pod.template, disks, origin, node.info)
+            return why or (compatibility.spot_fault(node.info) if kept_off else "")
+
+        return fault
 
     def _ranks(self, template: PodTemplate, heeds: bool) -> NDArray[np.float64]:
         """The scheduler's order of the table: infinity for nodes that are closed or fail `filters.fits`."""
@@ -339,6 +346,10 @@ class Simulation:
     @cached_property
     def _spare(self) -> Resources:
         return total(self._spares.values())
+
+    @cached_property
+    def _has_spot(self) -> bool:
+        return any(map(compatibility.is_spot, (*self.next_nodes.infos, *self.snapshot.nodes.values())))
 
     @cached_property
     def _most_steered(self) -> int:

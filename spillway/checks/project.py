@@ -106,7 +106,7 @@ def migs(config: Config, readings: Sequence[Reading]) -> Iterator[Finding]:
     allowance = Allowance(config, groups)
     for pool in config.pools:
         size = allowance.sizes[pool.name]
-        rooms = [allowance.room(group) for group in groups if group.pool == pool.name]
+        rooms = [allowance.hard_room(group) for group in groups if group.pool == pool.name]
         if pool.elastic and size >= pool.max:
             where = f"{'above' if size > pool.max else 'at'} its max of {pool.max}"
             message = f"pool {pool.name} has {counted(size, 'VM')}, {where}, so it cannot grow"
