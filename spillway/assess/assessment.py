@@ -1,0 +1,216 @@
+"""From a cluster and its pools to an assessment: settle it as it is, and again with its blockers remedied."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from fleet import tuning
+from fleet.catalog import from_nodes
+from fleet.config.fields import Portion
+from fleet.model import ca_flags
+from fleet.model.groups import Machine
+from fleet.model.nodes import NodeInfo
+from fleet.model.reasons import Reason
+from fleet.model.snapshot import Snapshot
+from spillway.assess import blockers, pools
+from spillway.assess.at_rest import changed
+from spillway.assess.blockers import Cause
+from spillway.assess.forward import Forward
+from spillway.assess.pools import Inventory
+from spillway.assess.reading import Reading
+from spillway.assess.result import (
+    Assessment,
+    BlockerRow,
+    Change,
+    Cost,
+    Missing,
+    NodeRow,
+    PoolRow,
+    WorkloadRow,
+)
+from spillway.terminal import counted
+
+UNHURRIED_NODES = 40
+"""With more elastic nodes, waits and turns are skipped. They order the moves, and cost a pass each."""
+
+_GOES = {
+    Reason.EMPTY: "it is empty",
+    Reason.REPLACED: "a cheaper node takes its place",
+    Reason.DEAD: "it is not Ready",
+    Reason.LEAVING: "it is being removed already",
+}
+
+
+def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[], bool]) -> Assessment:
+    """`stop` says that time is up."""
+    start = _snapshot(reading, inventory)
+    hurry = len(start.elastic) > UNHURRIED_NODES
+    with _all_at_once(start, hurry) as unqueued:
+        forward = Forward(unqueued, hurry)
+        settled = forward.run(stop)
+        end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
+        further = Forward(blockers.remedied(end), hurry) if any(causes.values()) and not stop() else None
+        finished = further.run(stop) if further else not any(causes.values())
+
+    def machine(info: NodeInfo) -> Machine | None:
+        return inventory.machines.get(info.name, info.machine)
+
+    def bill(snapshot: Snapshot) -> float:
+        return round(sum(of.price for of in map(machine, snapshot.nodes.values()) if of), 6)
+
+    best = further.snapshot if further and bill(further.snapshot) < bill(end) else end
+    nodes = list(_nodes(start, forward, machine))
+    fixed = round(sum(row.cost_per_hour for row in nodes if row.kind != "elastic"), 6)
+    warnings = [*reading.warnings, *_warnings(start, end, inventory)]
+    if not (settled and finished):
+        what = "the remedies" if settled else "Spillway"
+        warnings.append(f"Time ran out, so {what} may save more than this says. Raise --time-limit.")
+    missing = defaultdict[str, list[str]](list)
+    for kind, assumed in reading.missing.items():
+        missing[assumed].append(kind)
+    return Assessment(
+        source,
+        f"{datetime.fromtimestamp(reading.at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        settled,
+        Cost(bill(start), bill(end), bill(best), fixed),
+        inventory.basis,
+        _pools(nodes),
+        nodes,
+        _workloads(start, forward, machine),
+        _blockers(forward, causes, best, bill(end) - bill(best)),
+        [Missing(kinds, assumed) for assumed, kinds in missing.items()],
+        warnings,
+        [*inventory.notes, *_assumptions(start, inventory)],
+    )
+
+
+def _snapshot(reading: Reading, inventory: Inventory) -> Snapshot:
+    nodes = dict(reading.cluster.nodes)
+    for name, info in nodes.items():
+        if (known_as := pools.identity(info.node)) != info.node.provider_id:
+            nodes[name] = info.but(node=msgspec.structs.replace(info.node, provider_id=known_as))
+    return Snapshot(inventory.config, inventory.groups, replace(reading.cluster, nodes=nodes), reading.at)
+
+
+@contextmanager
+def _all_at_once(snapshot: Snapshot, hurry: bool) -> Iterator[Snapshot]:
+    """Lift the bounds on how much one pass does, which keep a live one short and its drains few."""
+    if not hurry:
+        yield snapshot
+        return
+    config, bounds = snapshot.config, (tuning.EFFORT, ca_flags.MAX_DRAINS)
+    pools = (
+        changed(p, disruption_budget=Portion(bool(p.pace.disruption_budget.value), True))
+        for p in config.pools
+    )
+    tuning.EFFORT, ca_flags.MAX_DRAINS = 10**9, 10**9
+    try:
+        yield Snapshot(
+            changed(config, pools=tuple(pools)), snapshot.given_groups, snapshot.cluster, snapshot.now
+        )
+    finally:
+        tuning.EFFORT, ca_flags.MAX_DRAINS = bounds
+
+
+def _nodes(
+    start: Snapshot, forward: Forward, machine: Callable[[NodeInfo], Machine | None]
+) -> Iterator[NodeRow]:
+    gone = {step.node.name: step.reason for step in forward.steps if step.reason}
+    for name, info in sorted(({**forward.snapshot.nodes, **start.nodes}).items()):
+        of, decision = machine(info), forward.plan.nodes.get(name)
+        if name in gone:
+            code = gone[name] if gone[name] in _GOES else Reason.CONSOLIDATED
+            code = Reason.CONSOLIDATED if code is Reason.EMPTY and info.evictees else code
+            outcome, reason = "goes", _GOES.get(code, "its pods fit elsewhere")
+        else:
+            outcome = "stays" if name in start.nodes else "new"
+            code, reason = decision[1:] if decision else (Reason.UNPLANNED, "it has only just been bought")
+        yield NodeRow(
+            name,
+            info.pool.name if info.pool else from_nodes.pool_name(info.node),
+            info.pool.kind if info.pool else "unmanaged",
+            of.type + f" + {of.capacity.gpu} {of.gpu_type}" * bool(of.gpu_type) if of else "",
+            bool(of and of.spot),
+            from_nodes.zone_of(info.node),
+            round(of.price, 6) if of else 0.0,
+            info.demand.pods,
+            outcome,
+            code.value,
+            reason,
+        )
+
+
+def _pools(nodes: list[NodeRow]) -> list[PoolRow]:
+    alike = defaultdict[tuple[str, str, str, bool], list[NodeRow]](list)
+    for row in nodes:
+        alike[row.pool, row.kind, row.machine, row.spot].append(row)
+    found = []
+    for key, rows in alike.items():
+        sides = [[row.cost_per_hour for row in rows if row.outcome != other] for other in ("new", "goes")]
+        found.append(PoolRow(*key, Change(*map(len, sides)), Change(*(round(sum(s), 6) for s in sides))))
+    return sorted(found, key=lambda row: (row.kind, -row.cost_per_hour.now, row.name, row.machine))
+
+
+def _workloads(
+    start: Snapshot, forward: Forward, machine: Callable[[NodeInfo], Machine | None]
+) -> list[WorkloadRow]:
+    def on_spot(snapshot: Snapshot) -> Counter[str]:
+        infos = (info for info in snapshot.nodes.values() if (of := machine(info)) and of.spot)
+        return Counter([pod.template.workload for info in infos for pod in info.evictees])
+
+    to_spot, rows = on_spot(forward.snapshot) - on_spot(start), dict[str, WorkloadRow]()
+    for move in (move for step in forward.steps for move in step.moves):
+        workload = move.pod.template.workload
+        if (name := workload or f"Pod {move.pod.key}") not in rows:
+            replicas, spot = (start.replicas[workload], to_spot[workload]) if workload else (1, 0)
+            rows[name] = WorkloadRow(name, replicas, 0, 0, False, spot)
+        row = rows[name]
+        row.moves, row.surges, row.gap = row.moves + 1, row.surges + move.surge, row.gap or move.gap
+    return sorted(rows.values(), key=lambda row: (not row.gap, -row.moves, row.workload))
+
+
+def _blockers(
+    forward: Forward, causes: Mapping[str, Mapping[Cause, str]], best: Snapshot, saving: float
+) -> list[BlockerRow]:
+    """The saving is shared among the blocked nodes that then go, by price, and among each node's causes."""
+    infos = [info for info in forward.snapshot.elastic if causes[info.name]]
+    freed = {info.name: info.price for info in infos if info.name not in best.nodes}
+    whole, rows = sum(freed.values()), dict[Cause, BlockerRow]()
+    for info in infos:
+        decided = forward.plan.nodes[info.name].code if info.name in forward.plan.nodes else None
+        for cause, text in (
+            causes[info.name].items() if info.name in freed or decided in blockers.REMEDIES else ()
+        ):
+            remedy = blockers.REMEDIES[cause.code]
+            row = rows.setdefault(cause, BlockerRow(cause.code.value, cause.subject, text, remedy, [], 0, 0))
+            row.nodes.append(info.name)
+            row.cost_per_hour += info.price
+            row.saving_per_hour += saving * freed.get(info.name, 0) / (whole or 1) / len(causes[info.name])
+    for row in rows.values():
+        row.cost_per_hour, row.saving_per_hour = round(row.cost_per_hour, 6), round(row.saving_per_hour, 6)
+    return sorted(rows.values(), key=lambda r: (-r.saving_per_hour, -r.cost_per_hour, r.subject, r.code))
+
+
+def _warnings(start: Snapshot, end: Snapshot, inventory: Inventory) -> Iterator[str]:
+    if foreign := len(start.nodes) - len(inventory.machines):
+        yield f"The bill leaves out {counted(foreign, 'node')} on other clouds."
+    if placed := len({p.uid for p in start.pending} - {p.uid for p in end.pending}):
+        yield f"The achievable bill includes room for {counted(placed, 'pod')} now pending."
+    if stuck := len(end.pending):
+        yield f"No pool has room for {counted(stuck, 'pending pod')}, which the bill leaves out."
+
+
+def _assumptions(start: Snapshot, inventory: Inventory) -> Iterator[str]:
+    yield "Demand stays as it is now, running Jobs included, and every VM that is ordered can be had."
+    dates = {source.date[:10] for of in inventory.machines.values() for source in of.price_sources}
+    dated = f" of {min(dates - {''})} or later" if dates - {""} else ""
+    stated = ", where the configuration states none," * (
+        start.config.prices.model_fields_set != set() or "" in dates
+    )
+    yield f"Prices{stated} are Google's list prices{dated} for VMs, GPUs and boot disks, with no discounts."
+    if start.config.load:
+        yield "No node is really busy: real load is not read."
