@@ -135,10 +135,6 @@ def read_workload(kind: str, data: Json) -> Workload:
     return Workload(meta.namespace, meta.name, template, replicas, rolling, unstated)
 
 
-def read_namespace(data: Json) -> Mapping[str, str]:
-    return msgspec.json.decode(data, type=wire.Marked).metadata.labels
-
-
 def read_limit_range(data: Json) -> tuple[str, Resources]:
     """Its namespace, and the requests that it gives a container with none."""
     found = msgspec.json.decode(data, type=wire.LimitRange)

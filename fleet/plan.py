@@ -12,6 +12,7 @@ from fleet.core.resources import Resources
 from fleet.cost.objective import Valuation
 from fleet.load.hot_nodes import HotNodes
 from fleet.model.groups import Group
+from fleet.model.limits import SpotBatch
 from fleet.model.pods import Pod
 from fleet.model.reasons import Notice, Reason
 
@@ -62,6 +63,7 @@ class ProviderPolicy:
     """The groups with nodes on order that no pod, swap or minimum needs."""
     unsuited: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By group, the UIDs of the pending pods that would be bound to its machine and might not work there."""
+    spot: SpotBatch | None = None
     valuation: Valuation = field(default_factory=Valuation)
 
 

@@ -20,7 +20,7 @@ from fleet.model.reasons import Reason, Why
 from fleet.model.snapshot import Snapshot
 from fleet.placement import deletion_cost, rollouts, taints
 from fleet.plan import NodeDecision, NodeMarks, Plan, ProviderPolicy
-from fleet.scale_up import head_start, purchases
+from fleet.scale_up import head_start, purchases, spot_share
 from fleet.scheduling import allocatable, compatibility
 from fleet.scheduling.simulation import Simulation
 from fleet.state import State
@@ -51,6 +51,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
 
     # What to buy.
     caps = purchases.cap(simulation, valuation, state)
+    spot = spot_share.split(simulation, state)
     orders, head_starts = head_start.order(simulation, valuation, state)
 
     # What to release or replace.
@@ -58,6 +59,8 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     review = Review(trials, valuation, blockers, utilisation, state)
     if config.features.hold_and_release:
         orders += _disrupt(review)
+    else:
+        holds.keep_frozen(review)
     closed = rollouts.closed(snapshot, state, next_nodes, review.receiving)
 
     swaps = replacement.annotations(state)
@@ -83,6 +86,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
         short=caps.short,
         unwanted=purchases.unwanted(snapshot, state, next_nodes, utilisation.least),
         unsuited=compatibility.unsuited(snapshot, next_nodes),
+        spot=spot,
         valuation=valuation,
     )
     costs = deletion_cost.changes(snapshot, state, rates, overflow, blockers.lasting)

@@ -17,6 +17,9 @@ def cluster_notices(config: Config) -> list[Notice]:
         "headroom": config.headroom,
         "load": config.load,
         "utilisation": any(pool.utilisation for pool in config.pools),
+        "freezes": config.freezes or any(pool.freezes for pool in config.pools),
+        "roll": any(pool.roll for pool in config.pools),
+        "max_age": any(pool.max_age for pool in config.pools),
     }
     message = "it does nothing without a cluster; set kubernetes.kubeconfig, or run in a pod"
     return [Notice("needs-cluster", key, message) for key, given in idle.items() if given]

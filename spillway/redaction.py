@@ -10,7 +10,7 @@ from fleet.load import crane
 from fleet.model.autoscaler import Command, flags_in, settings
 from fleet.model.nodes import Node
 
-_SECTIONS = ("project", "pools", "limits", "features", "prices")
+_SECTIONS = ("project", "pools", "limits", "freezes", "features", "prices")
 _LOAD_KEYS = ("source", "window", "cpu", "memory", "mode", "strict", "taints", "extender", "crane")
 _ANNOTATIONS = frozenset({marks.SCALE_DOWN_DISABLED, *crane.KEYS})
 _URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^\s?#]*)\S*", re.IGNORECASE)

@@ -36,6 +36,7 @@ class Run:
         for name, info in self.world.nodes.items() if self.writes else ():
             state, taints, others = self.plan.nodes[name].marks
             annotations = dict(others) | ({marks.STATE: state} if state else {})
+            annotations |= {key: text for key, text in info.node.annotations.items() if key == marks.REPLACE}
             if info.node.annotations.get(marks.SCALE_DOWN_DISABLED):
                 annotations = info.node.annotations
             theirs = tuple(taint for taint in info.node.taints if taint not in _WRITTEN)

@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import sys
 import time
 from collections import Counter
 
@@ -9,7 +10,7 @@ from benchmarks.reference import manifests, stock
 from benchmarks.reference.record import SPILLWAY, STOCK
 from benchmarks.reference.recorder import Recorder
 from sandbox import guard
-from testkit import World, processes
+from testkit import Process, World, processes
 
 POOL_MAX = 30
 """High enough that neither side meets it."""
@@ -45,6 +46,7 @@ def _run(day, side, autoscaler, folder, barrier, index):
             path.parent.mkdir(parents=True)
             _furnish(world, day, side)
             _start(world, day.timers, side)
+            history = _record_history(world) if side == STOCK else None
         except BaseException:
             barrier.abort()
             raise
@@ -52,6 +54,8 @@ def _run(day, side, autoscaler, folder, barrier, index):
         recorder = Recorder(world, side, day)
         _play(world, day, side, recorder)
         record = recorder.close()
+        if history:
+            history.stop()
         assert not guard.refused, f"the run tried to reach {guard.refused}"
         record.save(path)
 
@@ -98,6 +102,14 @@ def _start(world, timers, side):
     world.replica.start_spillway()
     world.replica.start_autoscaler({"v": LOG_LEVEL})
     world.until(lambda: world.replica.get("/status").json()["pulse"]["active"], 300, "the autoscaler's calls")
+
+
+def _record_history(world):
+    """Into history.jsonl, from which benchmarks/predict.py predicts the other side."""
+    command = [sys.executable, "-m", "spillway", "record", "--kubeconfig", world.plane.kubeconfig()]
+    process = world.adopt(Process(world.folder, "history", command).start())
+    world.until(lambda: "Recording" in process.tail(), 300, "the history's first lines")
+    return process
 
 
 def _seconds(seconds):

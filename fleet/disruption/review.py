@@ -14,6 +14,7 @@ from fleet.model import ca_flags
 from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Pod
 from fleet.model.reasons import Reason, Why
+from fleet.model.renewal import is_stale
 from fleet.scheduling.simulation import SimulatedNode
 from fleet.state import State
 
@@ -37,9 +38,9 @@ class Review:
         for group in self.snapshot.groups.values():
             self._sizes[group.pool] += group.target
 
-    def usefulness(self, info: NodeInfo) -> tuple[float, str]:
-        """Nodes are released in this order, the least useful first."""
-        return self.valuation.work(info) / (info.price or 1.0), info.name
+    def usefulness(self, info: NodeInfo) -> tuple[bool, float, str]:
+        """Nodes are released in this order, stale ones and then the least useful first."""
+        return not is_stale(info), self.valuation.work(info) / (info.price or 1.0), info.name
 
     def trial(self, infos: Sequence[NodeInfo], new: Sequence[SimulatedNode] = ()) -> Trial:
         return self.trials.drain(sorted(infos, key=self.usefulness), new)

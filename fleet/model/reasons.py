@@ -24,7 +24,7 @@ class Reason(Code):
     POD_DISRUPTION_BUDGET, SAFE_TO_EVICT, SCALE_DOWN_DISABLED = auto(), auto(), auto()
     JOB, BARE_POD, LOCAL_STORAGE, KUBE_SYSTEM, LANDS_BACK = auto(), auto(), auto(), auto(), auto()
     INCOMPATIBLE, HOT, IN_USE, REFUSED, GROUP_PROBLEM = auto(), auto(), auto(), auto(), auto()
-    SURGING, FREEZE, PAUSED, SPOT = auto(), auto(), auto(), auto()
+    SURGING, FREEZE, PAUSED, SPOT, CORDON = auto(), auto(), auto(), auto(), auto()
 
 
 BLOCKED = frozenset(
