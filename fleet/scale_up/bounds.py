@@ -19,6 +19,7 @@ from fleet.plan import ProviderPolicy
 
 _MIXED = "the rest of this batch is cheaper on other machines"
 _COVERED = "the nodes on order should hold the pending pods"
+_SPOT = "the rest of this batch may be Spot"
 
 
 class Bounds(NamedTuple):
@@ -59,7 +60,11 @@ def refusal(
     group = next((each for each in groups if each.id == group_id), None)
     if group is None or not group.elastic:
         return "it is not in an elastic pool"
-    room, reason = Allowance(config, groups, policy.others if policy else None).room(group)
+    policy = policy or ProviderPolicy()
+    allowance = Allowance(config, groups, policy.others)
+    room, reason = allowance.room(group)
+    ordered = policy.orders.get(group_id, 0) - _bought(group, policy)
+    room = max(room, min(allowance.hard_room(group)[0], max(ordered, _exempt(group, groups, policy))))
     return "" if delta <= room else f"it has room for {room} more, not {delta}: {reason}"
 
 
@@ -85,17 +90,21 @@ def bounds(config: Config, groups: Sequence[Group], policy: ProviderPolicy, now:
                 continue
             room, reason = allowance.room(group) if group.can_grow else (0, group.ban or "it has no template")
             low = minimums[group.id]
-            if fresh and room:
+            if fresh and group.can_grow and (most := allowance.hard_room(group)[0]):
+                room = max(room, min(most, _exempt(group, groups, policy)))
                 # An order asks for so many more nodes, and not for the return of any that have gone since.
                 base, order = max(low, group.target), 0 if overtaken else policy.orders.get(group.id, 0)
                 wanted = order and group.target + order - _bought(group, policy)
-                if extra := max(0, min(wanted - base, pledged.room(group)[0])):
+                # A swap was held to `limits.spot` by what it leaves, with its old nodes gone.
+                if extra := max(0, min(wanted - base, pledged.hard_room(group)[0])):
                     pledged.spend(group, extra)
                     low = base + extra
                 cap = group.target if overtaken else policy.caps.get(group.id, -1)
                 if group.target <= cap < group.target + room:
                     room = cap - group.target
                     reason = _MIXED if room else _COVERED
+                if policy.spot and (part := policy.spot.caps.get(group.id, room)) < room:
+                    room, reason = part, _SPOT
             result[group.id] = Bounds(low, max(low, group.target + room), reason)
     return result
 
@@ -103,6 +112,12 @@ def bounds(config: Config, groups: Sequence[Group], policy: ProviderPolicy, now:
 def is_short(groups: Sequence[Group], policy: ProviderPolicy, now: float) -> bool:
     """Whether pods are known to need more than all that is on order."""
     return policy.short and is_fresh(policy, now) and not any(_bought(g, policy) for g in groups if g.elastic)
+
+
+def _exempt(group: Group, groups: Sequence[Group], policy: ProviderPolicy) -> int:
+    """The Spot nodes that it may add beyond `limits.spot`, until any group has added some for those pods."""
+    count = policy.spot.exempt.get(group.id, 0) if policy.spot else 0
+    return count if count and not any(_bought(each, policy) for each in groups if each.spot) else 0
 
 
 def _bought(group: Group, policy: ProviderPolicy) -> int:
