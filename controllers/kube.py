@@ -175,7 +175,8 @@ def connect(settings: Kubernetes) -> Kube | None:
     try:
         if settings.kubeconfig:
             path = str(settings.kubeconfig)
-            settings.kubeconfig.stat()
+            if not any(map(os.path.exists, path.split(os.pathsep))):  # KUBECONFIG may list several.
+                settings.kubeconfig.stat()
             config.load_kube_config(path, client_configuration=configuration, persist_config=False)
             namespace = config.list_kube_config_contexts(path)[1]["context"].get("namespace")
         elif os.environ.get(SERVICE_HOST_ENV_NAME):

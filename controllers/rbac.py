@@ -16,3 +16,5 @@ RULES = [
     {"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["list", "watch"]},
     {"apiGroups": ["apps"], "resources": ["daemonsets", "deployments"], "verbs": ["list", "watch"]},
 ]
+PAUSE = {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["patch"]}
+"""Only `pause`, `resume` and `cleanup` need this, where they are run in Spillway's pod."""

@@ -3,7 +3,7 @@
 Money is dollars an hour, ages are seconds, and `at` is seconds since the epoch. None means not known.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 MOST_NODES = 20_000
 MOST_NOTICES = 200
@@ -151,6 +151,42 @@ class Pulse(Struct):
     pending_writes: int
 
 
+class PauseReport(Struct):
+    until: float | None
+    """None if its annotation cannot be read, so that it lasts until someone resumes."""
+
+
+class FreezeReport(Struct):
+    pool: str
+    """Empty for the whole cluster."""
+    cron: str
+    timezone: str
+    until: float | None
+    """When moves may go on, after any freezes that follow without a break."""
+
+
+class OutdatedNode(Struct):
+    name: str
+    pool: str
+    stale: bool
+    """Its VM is not on its MIG's current template."""
+    due: bool
+    """It is to be replaced."""
+    reason: str
+
+
+class Controls(Struct):
+    pause: PauseReport | None = None
+    freezes: list[FreezeReport] = []
+    """Those that are open."""
+    spot_share: float | None = None
+    """Of the elastic cores, if `limits.spot` is stated."""
+    spot_limit: float | None = None
+    outdated: list[OutdatedNode] = []
+    """At most `MOST_NOTICES`, those that are due first."""
+    outdated_total: int = 0
+
+
 class Status(Struct):
     version: str
     at: float
@@ -166,3 +202,4 @@ class Status(Struct):
     """By code, with those past `MOST_NOTICES` counted too."""
     would: list[str]
     """In a dry run, what a real one would do now."""
+    controls: Controls = field(default_factory=Controls)

@@ -1,5 +1,6 @@
 """Sums a snapshot and its plan into reports. One pass over the nodes, none over the pods."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,7 +11,9 @@ from fleet.config.pools import Pool
 from fleet.core import marks
 from fleet.core.resources import Resources, total
 from fleet.cost import lower_bound
+from fleet.model import renewal
 from fleet.model.groups import Group
+from fleet.model.limits import Allowance
 from fleet.model.nodes import NodeInfo
 from fleet.model.reasons import Reason
 from fleet.model.snapshot import Snapshot
@@ -60,6 +63,17 @@ class Survey:
     @cached_property
     def purchases(self) -> list[str]:
         return forecast.purchases(self.snapshot, self.plan.policy)
+
+    @cached_property
+    def outdated(self) -> list[report.OutdatedNode]:
+        found = []
+        for pool, infos in self.infos.items():
+            for info in infos:
+                stale, due = renewal.is_stale(info), bool(renewal.cause(info, self.snapshot.now))
+                if stale or due:
+                    reason = self.decision(info.name).reason if due else renewal.STALE
+                    found.append(report.OutdatedNode(info.name, pool, stale, due, reason))
+        return sorted(found, key=lambda each: (not each.due, each.pool, each.name))
 
     def decision(self, name: str) -> NodeDecision:
         return self.plan.nodes.get(name, _UNPLANNED)
@@ -165,6 +179,27 @@ def _pool(
         groups=groups,
         verdicts=dict(Counter(survey.decision(info.name).code for info in infos)) if survey else {},
     )
+
+
+def controls(config: Config, groups: Sequence[Group], survey: Survey | None, now: float) -> report.Controls:
+    found = report.Controls(spot_limit=config.limits.spot)
+    if config.limits.spot is not None:
+        cores = Allowance(config, groups).cores
+        found.spot_share = cores.spot / cores.total if cores.total else 0.0
+    if survey and (until := survey.snapshot.cluster.paused_until) > now:
+        found.pause = report.PauseReport(until if math.isfinite(until) else None)
+    for pool, own in (("", config.freezes), *((pool.name, pool.freezes) for pool in config.pools)):
+        if survey and (open_ := next((each for each in own if schedules.is_open(each, now)), None)):
+            closes = schedules.closes(own + config.freezes if pool else own, now)
+            found.freezes.append(report.FreezeReport(pool, open_.cron, open_.timezone, closes))
+    outdated = survey.outdated if survey else _stale_vms(groups)
+    found.outdated, found.outdated_total = outdated[: report.MOST_NOTICES], len(outdated)
+    return found
+
+
+def _stale_vms(groups: Sequence[Group]) -> list[report.OutdatedNode]:
+    stale = sorted((group.pool, vm.rpartition("/")[2]) for group in groups for vm in group.stale)
+    return [report.OutdatedNode(name, pool, True, False, renewal.STALE) for pool, name in stale]
 
 
 def bill(reports: Sequence[report.PoolReport], survey: Survey | None) -> report.Bill:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from fleet import tuning
 from fleet.core import marks
+from fleet.core.moments import show_time
 from fleet.disruption import freezes, holds
 from fleet.disruption.review import Review
 from fleet.model import ca_flags, renewal
@@ -132,7 +133,7 @@ def _purchase(review: Review, info: NodeInfo) -> Why | tuple[str, ...]:
 def _halted(review: Review, group: Group) -> Why | None:
     setback = review.state.setbacks.get(setback_key(group))
     if setback and not review.state.reached(setback.until):
-        until = f"until {freezes.show_time(setback.until)}, or until its template changes"
+        until = f"until {show_time(setback.until)}, or until its template changes"
         return Why(
             Reason.GROUP_PROBLEM, f"a new node of {group.id} did not come up, so none is tried {until}"
         )

@@ -40,8 +40,9 @@ def check(
         if pool.selector and not any(pool.selector.items() <= node.labels.items() for node in everyone):
             remedy = "compare it with `kubectl get nodes --show-labels`"
             findings.append(Finding("warning", f"the selector of pool {pool.name} matches no node", remedy))
+    matching = compared and not any(reading.stale for reading in readings)
     yield from unless_any(
-        findings, "every running VM is a node" + ", and they match their templates" * bool(compared)
+        findings, "every running VM is a node" + ", and they match their templates" * bool(matching)
     )
     if empty:
         yield Finding("skipped", f"there is no node yet to compare with the template of {some(empty)}")
@@ -64,9 +65,7 @@ def _is_like_the_next(reading: Reading, vm: Vm) -> bool:
     if not (vm.origin and reading.info):
         return True
     mig = reading.info.settings
-    # A URL may name the project by its id or by its number.
-    ours, next_ones = (url.split("/")[-3:] for url in (vm.origin.template, template_url(mig)))
-    return ours == next_ones and vm.origin.machine_type in ("", machine_type_name(mig, {}))
+    return vm.origin.is_from(template_url(mig)) and vm.origin.machine_type in ("", machine_type_name(mig, {}))
 
 
 def _differences(

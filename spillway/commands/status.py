@@ -1,17 +1,21 @@
 """`spillway status`"""
 
+import math
+from collections import defaultdict
 from pathlib import Path
 
 import click
 import msgspec
 
 from fleet.catalog.price_table import BUILT_IN, CATALOG, HOURS_A_MONTH
+from fleet.core.moments import show_pause, show_time
 from fleet.core.quantity import show_seconds
 from spillway import remote, report, terminal
-from spillway.terminal import bad, counted, dollars, faint, good, say, strong, wary
+from spillway.terminal import bad, counted, dollars, faint, good, say, some, strong, wary
 
 _PRICE_SOURCES = {BUILT_IN: "built-in list prices", CATALOG: "the Cloud Billing Catalog's"}
 _SHARES = (">req cpu/mem", ">use cpu/mem")
+_MOST_DUE = 20
 
 
 @click.command("status")
@@ -41,6 +45,7 @@ def command(url: str | None, path: Path | None, with_nodes: bool, pool: str | No
 
 def _show(status: report.Status, nodes: report.Nodes | None) -> None:
     _show_summary(status)
+    _show_controls(status.controls)
     say()
     terminal.table(
         ("pool", "kind", "machine", ">nodes", ">ready", "bounds", ">cost/h", *_SHARES, "note"),
@@ -49,6 +54,9 @@ def _show(status: report.Status, nodes: report.Nodes | None) -> None:
     if status.standbys:
         terminal.heading("Kept ready")
         show_standbys(status.standbys)
+    if status.controls.outdated:
+        terminal.heading("Out of date")
+        _show_outdated(status.controls)
     if nodes:
         terminal.heading("Nodes")
         _show_nodes(nodes)
@@ -88,6 +96,31 @@ def _show_summary(status: report.Status) -> None:
         say(faint(f"         None fresher from the Cloud Billing Catalog: {status.prices.catalog_error}"))
     if status.pending_pods:
         say("Pending  ", wary(counted(status.pending_pods, "pod")))
+
+
+def _show_controls(controls: report.Controls) -> None:
+    if controls.spot_share is not None and controls.spot_limit is not None:
+        share = f"{controls.spot_share:.0%} of the elastic cores"
+        limit = faint(f"  the limit is {controls.spot_limit * 100:g}%")
+        say("Spot     ", wary(share) if controls.spot_share > controls.spot_limit + 1e-9 else share, limit)
+    if controls.pause:
+        say("Paused   ", wary(f"no pod is moved {show_pause(controls.pause.until or math.inf)}"))
+    for freeze in controls.freezes:
+        off = f" off pool {freeze.pool}" if freeze.pool else ""
+        until = f"until {show_time(freeze.until)}" if freeze.until else "for now"
+        say("Freeze   ", wary(f"no pod is moved{off} {until}"), faint(f'  "{freeze.cron}" ({freeze.timezone})'))
+
+
+def _show_outdated(controls: report.Controls) -> None:
+    due, kept = [each for each in controls.outdated if each.due], defaultdict(list)
+    for node in due[:_MOST_DUE]:
+        terminal.item("·", f"{node.name}: {node.reason}")
+    for node in controls.outdated[len(due) :]:
+        kept[node.pool].append(node.name)
+    for pool, names in kept.items():
+        terminal.item("·", f"pool {pool} has {counted(len(names), 'node')} on an earlier template: {some(names)}")
+    if more := controls.outdated_total - len(controls.outdated) + len(due[_MOST_DUE:]):
+        say(faint(f"  and {more:,} more"))
 
 
 def _price_source(source: report.PriceSource, alone: bool) -> str:

@@ -170,7 +170,8 @@ def test_spillway_has_the_rights_that_its_parts_ask_for_and_no_more():
         rules = render(more).find("ClusterRole", "spillway")["rules"]
         return rights(rule for rule in rules if rule.get("resourceNames") != [NAMESPACE])
 
-    assert granted() == rights(rbac.RULES)
+    assert granted() == rights([*rbac.RULES, rbac.PAUSE])
+    assert rbac.PAUSE in render().find("ClusterRole", "spillway")["rules"]
     sources = [granted(f"load: {{source: {source}}}") for source in ("metrics-server", "custom-metrics")]
     assert [each - granted() for each in sources] == [rights([rule]) for rule in load.RULES]
 

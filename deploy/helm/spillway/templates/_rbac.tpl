@@ -31,6 +31,7 @@ subjects:
 {{- if not .Values.dryRun }}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- include "spillway.pauseRules" . }}
 {{- end }}
 {{- $source := ((include "spillway.given" . | fromYaml).load).source | toString }}
 {{- if eq $source "metrics-server" }}
@@ -45,6 +46,10 @@ subjects:
 {{- define "spillway.foundationRules" }}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [spillway-headroom], verbs: [get]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [spillway-headroom], verbs: [get]}
+{{- end }}
+
+{{- define "spillway.pauseRules" }}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [patch]}
 {{- end }}
 
 {{- define "spillway.headroomRules" }}
@@ -81,6 +86,8 @@ subjects:
 
 {{- define "spillway.cleanupRules" }}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [list, patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list]}
+{{- include "spillway.pauseRules" . }}
 {{- include "spillway.foundationRules" . }}
 {{- end }}
 
