@@ -169,7 +169,7 @@ class DryRun(Kube):
         return b"{}"
 
 
-def connect(settings: Kubernetes) -> Kube | None:
+def connect(settings: Kubernetes, context: str | None = None) -> Kube | None:
     """The configured kubeconfig's cluster, else the pod's own, else None. Makes no request."""
     configuration = client.Configuration(retries=False, connection_pool_maxsize=16)
     try:
@@ -177,7 +177,7 @@ def connect(settings: Kubernetes) -> Kube | None:
             path = str(settings.kubeconfig)
             if not any(map(os.path.exists, path.split(os.pathsep))):  # KUBECONFIG may list several.
                 settings.kubeconfig.stat()
-            config.load_kube_config(path, client_configuration=configuration, persist_config=False)
+            config.load_kube_config(path, context, client_configuration=configuration, persist_config=False)
             namespace = config.list_kube_config_contexts(path)[1]["context"].get("namespace")
         elif os.environ.get(SERVICE_HOST_ENV_NAME):
             config.load_incluster_config(configuration)

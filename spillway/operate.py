@@ -9,24 +9,23 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from fleet.config.servers import Kubernetes
-from spillway import config_file, connect, terminal
-from spillway.remote import F
+from spillway import config_file, kubeconfig, terminal
 
 if TYPE_CHECKING:
     from controllers.kube import Kube
 
 
-def options(command: F) -> F:
-    text = "The cluster. By default the configuration's, else the pod's own, else kubectl's."
-    return config_file.option(click.option("--kubeconfig", type=click.Path(path_type=Path), help=text)(command))
+def options(command: kubeconfig.F) -> kubeconfig.F:
+    """Passes the arguments of `cluster`."""
+    return config_file.option(kubeconfig.options(command))
 
 
 @contextmanager
-def cluster(path: Path, kubeconfig: Path | None) -> Iterator["Kube"]:
+def cluster(path: Path, given: str | None, context: str | None) -> Iterator["Kube"]:
+    """That of the kubeconfig given, else the configuration's, else kubectl's, else the pod's own."""
     from controllers.kube import KubeError
 
-    kube = connect.cluster(Kubernetes(kubeconfig=kubeconfig or _usual(path)))
+    kube = kubeconfig.connect(given or _stated(path), context)
     try:
         yield kube
     except KubeError as error:
@@ -40,16 +39,13 @@ def done(kube: "Kube", text: str) -> None:
     terminal.say(terminal.faint(f"  Cluster: {kube.api.configuration.host}"))
 
 
-def _usual(path: Path) -> Path | None:
+def _stated(path: Path) -> str | None:
     named = click.get_current_context().get_parameter_source("path") is ParameterSource.COMMANDLINE
-    in_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
     try:
-        if (named or path.exists()) and (stated := config_file.load(path).kubernetes.kubeconfig):
-            return stated
+        stated = config_file.load(path).kubernetes.kubeconfig if named or path.exists() else None
     except config_file.BadConfig:
-        if named or not in_pod:  # A bad edit must not stand in the way of a pause.
+        # In Spillway's pod the cluster is known, and a bad edit must not stand in the way of a pause.
+        if named or not os.environ.get("KUBERNETES_SERVICE_HOST"):
             raise
-    if in_pod:
         return None
-    home = Path("~/.kube/config").expanduser()
-    return Path(given) if (given := os.environ.get("KUBECONFIG")) else home if home.exists() else None
+    return str(stated) if stated else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from fleet.catalog import from_nodes
 from fleet.core.constraints import ARCH_LABEL, OS_LABEL, TYPE_LABEL, tolerates
 from fleet.model import volumes
 from fleet.model.nodes import NodeInfo
@@ -12,7 +13,6 @@ from fleet.scheduling.allocatable import NextNodes
 
 SPOT = "is a Spot VM"
 """How the fault of a Spot node ends."""
-_SPOT_LABELS = {("cloud.google.com/gke-spot", "true"), ("cloud.google.com/gke-preemptible", "true")}
 
 
 def disk_types(pod: Pod, storage: Storage) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ def is_spot(info: NodeInfo) -> bool:
     """Whether it is, or may turn out to be. Only its labels tell of a node outside every MIG."""
     if info.new and info.group:
         return info.group.spot
-    return info.machine.spot if info.machine else not info.node.labels.items().isdisjoint(_SPOT_LABELS)
+    return info.machine.spot if info.machine else from_nodes.is_spot(info.node)
 
 
 def kept_off_spot(snapshot: Snapshot, pod: Pod) -> str:

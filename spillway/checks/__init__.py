@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 
 class Finding(NamedTuple):
-    level: Literal["ok", "skipped", "warning", "error"]
+    level: Literal["ok", "skipped", "note", "warning", "error"]
     message: str
     remedy: str = ""
 

@@ -14,6 +14,7 @@ from provider.compute import Denied, GceError, MigInfo, NotFound, Vm
 from provider.gce import Gce
 from provider.lineup import Lineup, LineupReader
 from provider.refusals import refusal
+from provider.templates import template_urls
 from spillway import connect
 from spillway.checks import Finding, unless_any
 from spillway.terminal import counted, some
@@ -50,6 +51,12 @@ class Reading:
     alternatives: Sequence[Machine] = ()
     """What else its next VM may turn out to be."""
     faults: list[Finding] = field(default_factory=list)
+
+    @property
+    def stale(self) -> list[str]:
+        """The names of its VMs that are not on its current template."""
+        current = template_urls(self.info.settings) if self.info else []
+        return [vm.name for vm in self.vms if vm.is_stale(current)]
 
 
 def read(gce: Gce, config: Config) -> list[Reading]:
@@ -96,13 +103,40 @@ def access(gce: Gce, config: Config, readings: Sequence[Reading]) -> Iterator[Fi
         yield Finding("skipped", "only a write would prove compute.instanceGroupManagers.update")
 
 
-def migs(config: Config, readings: Sequence[Reading]) -> Iterator[Finding]:
-    findings = [finding for reading in readings for finding in (*reading.faults, *_settings(reading))]
-    groups = [
-        Group(each.mig.id, each.pool.name, each.pool.elastic, machine=each.machine, target=each.info.target)
+def groups_of(config: Config, readings: Sequence[Reading]) -> list[Group]:
+    return [
+        Group(
+            each.mig.id,
+            each.pool.name,
+            each.pool.elastic,
+            each.info.zones[0] if len(each.info.zones) == 1 else "",
+            each.machine,
+            each.info.target,
+            frozenset(vm.provider_id(config.project) for vm in each.vms),
+        )
         for each in readings
         if each.info
     ]
+
+
+def stale(readings: Sequence[Reading]) -> Iterator[Finding]:
+    for reading in readings:
+        if names := reading.stale:
+            count = counted(len(names), "VM")
+            message = f"{reading.mig.id} has {count} not on its current template ({some(names)})"
+            if reading.pool.roll:
+                yield Finding("note", message, "`spillway status` shows how the roll is going")
+            elif reading.pool.elastic:
+                yield Finding("warning", message, "set the pool's `roll: true`, or use `spillway replace`")
+            else:
+                yield Finding(
+                    "warning", message, "roll it with your own tool, as Spillway replaces no fixed node"
+                )
+
+
+def migs(config: Config, readings: Sequence[Reading]) -> Iterator[Finding]:
+    findings = [finding for reading in readings for finding in (*reading.faults, *_settings(reading))]
+    groups = groups_of(config, readings)
     allowance = Allowance(config, groups)
     for pool in config.pools:
         size = allowance.sizes[pool.name]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MARKS = {
     "ok": terminal.good("✓"),
     "skipped": terminal.faint("-"),
+    "note": "·",
     "warning": terminal.wary("!"),
     "error": terminal.bad("✗"),
 }
@@ -108,6 +109,7 @@ class _Examination:
         else:
             yield from project.access(gce, config, self._readings)
             yield from project.migs(config, self._readings)
+            yield from project.stale(self._readings)
             yield from quota.check(gce, self._readings)
 
     def _cluster(self) -> Iterator[Finding]:

@@ -24,14 +24,14 @@ def _duration(ctx: click.Context, param: click.Parameter, text: str) -> float:
 @click.command("pause")
 @click.option("--for", "span", required=True, metavar="DURATION", callback=_duration, help="Such as 4h.")
 @operate.options
-def command(span: float, path: Path, kubeconfig: Path | None) -> None:
+def command(span: float, path: Path, kubeconfig: str | None, context: str | None) -> None:
     """Stop moving pods for a while. Growth goes on, and so does the removal of empty and dead nodes.
 
     The pause is kept in the cluster, and replaces any earlier one. Exits with 1 if it cannot be written.
     """
     from controllers import pause
 
-    with operate.cluster(path, kubeconfig) as kube:
+    with operate.cluster(path, kubeconfig, context) as kube:
         before, until = pause.read(kube), math.ceil(time.time() + span)
         pause.write(kube, until)
     sooner = ", which is sooner than the last pause would have ended" * (before > until)

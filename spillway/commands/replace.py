@@ -20,7 +20,9 @@ _NODE = re.compile(r"(?:nodes?/)?([a-z0-9][-a-z0-9.]{0,252})")
 @click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
 @click.option("--cancel", is_flag=True, help="Withdraw the request.")
 @operate.options
-def command(nodes: tuple[str, ...], cancel: bool, path: Path, kubeconfig: Path | None) -> None:
+def command(
+    nodes: tuple[str, ...], cancel: bool, path: Path, kubeconfig: str | None, context: str | None
+) -> None:
     """Ask for elastic nodes to be replaced, each once its pods can move with no gap.
 
     It returns at once. Exits with 1 if the cluster cannot be written to, and with 2, having changed nothing,
@@ -29,11 +31,13 @@ def command(nodes: tuple[str, ...], cancel: bool, path: Path, kubeconfig: Path |
     from controllers.node_marks import node_path
 
     names = list(dict.fromkeys(map(_name, nodes)))
-    with operate.cluster(path, kubeconfig) as kube:
+    with operate.cluster(path, kubeconfig, context) as kube:
         for name in names:
             _check(kube, name, cancel)
         for name in names:
-            kube.patch(node_path(name), {"metadata": {"annotations": {marks.REPLACE: None if cancel else "true"}}})
+            kube.patch(
+                node_path(name), {"metadata": {"annotations": {marks.REPLACE: None if cancel else "true"}}}
+            )
     if cancel:
         operate.done(kube, f"Withdrew any request to replace {some(names)}.")
     else:

@@ -108,7 +108,11 @@ def _show_controls(controls: report.Controls) -> None:
     for freeze in controls.freezes:
         off = f" off pool {freeze.pool}" if freeze.pool else ""
         until = f"until {show_time(freeze.until)}" if freeze.until else "for now"
-        say("Freeze   ", wary(f"no pod is moved{off} {until}"), faint(f'  "{freeze.cron}" ({freeze.timezone})'))
+        say(
+            "Freeze   ",
+            wary(f"no pod is moved{off} {until}"),
+            faint(f'  "{freeze.cron}" ({freeze.timezone})'),
+        )
 
 
 def _show_outdated(controls: report.Controls) -> None:
@@ -118,7 +122,9 @@ def _show_outdated(controls: report.Controls) -> None:
     for node in controls.outdated[len(due) :]:
         kept[node.pool].append(node.name)
     for pool, names in kept.items():
-        terminal.item("·", f"pool {pool} has {counted(len(names), 'node')} on an earlier template: {some(names)}")
+        terminal.item(
+            "·", f"pool {pool} has {counted(len(names), 'node')} on an earlier template: {some(names)}"
+        )
     if more := controls.outdated_total - len(controls.outdated) + len(due[_MOST_DUE:]):
         say(faint(f"  and {more:,} more"))
 

@@ -145,3 +145,20 @@ def test_no_choice_of_compute_engines_takes_the_cluster_past_its_limits(types, f
         rig.run(count - 1)
     rig.run(3)
     assert 0 < sum(int(vm.machine_type.rpartition("-")[2]) for vm in mig.running) <= 50
+
+
+def test_a_vm_is_stale_from_a_change_of_template_until_it_is_updated_and_a_canary_never_is(rig):
+    rig.cloud.add_mig(A, SMALL, 2)
+    rig.start(elastic("burst", A))
+    rig.cloud.set_template(A, LARGE, canary=1)
+    rig.provider.increase(A, 1)
+    rig.run(10)
+    before = rig.group(A)
+    assert not before.stale
+    rig.cloud.set_template(A, SMALL)
+    rig.run(6)
+    assert (rig.group(A).stale, rig.group(A).template != before.template) == (before.members, True)
+    rig.cloud.update(vm := rig.cloud.mig(A).staying[0])
+    rig.provider.increase(A, 1)
+    rig.run(60)
+    assert rig.group(A).stale == before.members - {vm.provider_id}

@@ -113,7 +113,7 @@ def test_a_vm_of_an_older_template_is_not_held_against_the_new_one(group, new):
         f"skipped: there is no node yet to compare with the template of {SMALL}",
     ]
     group.join()
-    assert group.matches()
+    assert group.findings() == ["ok: every running VM is a node"]
 
 
 def test_a_canary_is_not_held_against_the_main_template(group):

@@ -120,7 +120,7 @@ def test_a_roll_that_is_stopped_leaves_no_setback(change):
     else:
         ask(world, "old-0", "false")
     assert run.wait()["old-0"] == ("paused" if change == "paused" else "needed")
-    assert not (run.planner.state.swaps or run.planner.state.setbacks)
+    assert (run.planner.state.swaps, run.planner.state.setbacks) == ((), {})
 
 
 def test_rolls_stop_when_a_new_node_does_not_come_up_and_go_on_with_the_next_template():
