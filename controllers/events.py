@@ -1,7 +1,7 @@
-"""Kubernetes Events: one when a node is released or found blocked, and one for each order and notice."""
+"""Kubernetes Events: for a node that is released or blocked, a pod that no pool can take, and each notice."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
@@ -9,15 +9,19 @@ from typing import NamedTuple
 from controllers.kube import MANAGER, Kube, KubeError
 from controllers.patcher import Tally
 from fleet.core import marks
+from fleet.model.pods import Pod
 from fleet.model.reasons import BLOCKED, Notice
 from fleet.model.snapshot import Snapshot
 from fleet.plan import Plan
+from fleet.scale_up.waiting import Wait
 
 log = logging.getLogger(__name__)
 
 PER_ROUND = 5
 QUIET = 600.0
 """News is told again only after it has been untrue for this long."""
+REPEAT = 1800.0
+"""The API server keeps an Event for an hour, and a pod may be pending for longer."""
 LONGEST_MESSAGE = 1024
 
 
@@ -28,11 +32,16 @@ class News(NamedTuple):
     message: str
     warning: bool = False
     on_node: bool = True
+    pod: Pod | None = None
+    edition: Hashable = None
+    """When it changes, the news is told again."""
 
 
 def news(snapshot: Snapshot, plan: Plan, notices: Iterable[Notice]) -> Iterator[News]:
     for each in (*plan.head_starts, *notices):
         code, subject, message = each
+        if code == Wait.NO_POOL:  # The pods have Events of their own.
+            continue
         reason = "".join(word[:1].upper() + word[1:] for word in code.replace("_", "-").split("-"))
         yield News(
             subject, code, reason, message, each not in plan.head_starts, on_node=subject in snapshot.nodes
@@ -45,17 +54,24 @@ def news(snapshot: Snapshot, plan: Plan, notices: Iterable[Notice]) -> Iterator[
             yield News(info.name, decision.code, "ScaleDownBlocked", f"Kept: {decision.reason}")
 
 
+def pod_news(stranded: Iterable[tuple[Pod, str]], now: float) -> Iterator[News]:
+    """It is news again when the reason changes, and after each `REPEAT` of the pod's wait."""
+    for pod, why in stranded:
+        message, edition = f"No pool can take this pod. {why}", (pod.uid, why, (now - pod.created) // REPEAT)
+        yield News(pod.key, Wait.NO_POOL, "NoPool", message, True, False, pod, edition)
+
+
 class Recorder:
     def __init__(self, kube: Kube, tally: Tally) -> None:
         self._kube, self._tally = kube, tally
-        self._told: dict[tuple[str, str], float] = {}
+        self._told: dict[Hashable, float] = {}
         """When each piece of news that has been told was last true."""
 
     def tell(self, current: Iterable[News], now: float) -> None:
         self._told = {key: at for key, at in self._told.items() if now < at + QUIET}
         untold = {}
         for each in current:
-            if (key := (each.subject, each.code)) in self._told:
+            if (key := (each.subject, each.code, each.edition)) in self._told:
                 self._told[key] = now
             else:
                 untold[key] = each
@@ -73,7 +89,10 @@ class Recorder:
             log.log(level, each.message, extra={"subject": each.subject, "code": each.code})
 
     def _post(self, each: News, now: float) -> None:
-        if each.on_node:
+        if pod := each.pod:
+            namespace = pod.template.namespace
+            about = {"kind": "Pod", "name": pod.name, "namespace": namespace, "uid": pod.uid}
+        elif each.on_node:
             # As the kubelet does: the name for a uid, and the default namespace.
             namespace, about = "default", {"kind": "Node", "name": each.subject, "uid": each.subject}
         else:

@@ -18,8 +18,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from controllers.actor import Actor
-from controllers.kube import Kube
+from controllers.events import Recorder, pod_news
+from controllers.journal import Journal
+from controllers.journal_store import JournalStore
+from controllers.kube import DryRun, Kube
 from controllers.patcher import Tally
+from controllers.stranded import Stranded
 from controllers.view import View
 from fleet import planner
 from fleet.config import Config
@@ -76,6 +80,12 @@ class Controllers:
         self.faults = 0
         self._state = State()
         self._actor = Actor(kube, self.view, self.writes)
+        self.journal, self._stranded = Journal(), Stranded()
+        self._store, self._recorder = (
+            JournalStore(kube, self.journal, self.writes),
+            Recorder(kube, self.writes),
+        )
+        self._dry_run = isinstance(kube, DryRun)
         self._planned = asyncio.Event()
         self._writing = threading.Lock()
         self._acted_at = time.time()
@@ -87,7 +97,7 @@ class Controllers:
     @property
     def notices(self) -> list[Notice]:
         planned = self.last.plan.notices if self.last else ()
-        return [*planned, *self.view.notices, *self._actor.notices(time.time())]
+        return [*planned, *self.view.notices, *self._actor.notices(time.time()), *self._stranded.notices]
 
     async def run(self) -> None:
         """Runs until it is cancelled, and then lifts its load taints."""
@@ -98,10 +108,12 @@ class Controllers:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep_planning())
                 tasks.create_task(self._keep_acting())
+                tasks.create_task(self._keep_telling())
         finally:
-            self.acting = False
+            deciding, self.acting = self._deciding, False
             try:
                 await self._write(lambda: self._actor.part(self._name))
+                await asyncio.to_thread(self._store.sync, time.time(), deciding, parting=True)
             finally:
                 stop.set()
 
@@ -114,7 +126,8 @@ class Controllers:
                 self._fault("planning failed; no node is released until it works again")
             took = time.monotonic() - started
             # The servers share the interpreter with a pass, so a long one earns them a rest.
-            await asyncio.sleep(max(PERIOD - took, min(2 * took, LONGEST_REST)) if self.last else 0.2)
+            rest = max(PERIOD - took, min(2 * took, LONGEST_REST)) if self.last else 0.2
+            await asyncio.gather(asyncio.sleep(rest), asyncio.to_thread(self._take_note))
 
     async def _plan(self) -> None:
         current_at = self.view.current_at
@@ -136,6 +149,33 @@ class Controllers:
         plan, self._state = planner.plan(snapshot, before)
         plan = replace(plan, policy=replace(plan.policy, at=current_at))
         return Pass(snapshot, plan, time.monotonic() - started, before)
+
+    def _take_note(self) -> None:
+        """What only answers depend on is done in the rest between passes, and its faults stop nothing."""
+        try:
+            if last := self.last:
+                self.journal.observe(last.snapshot, last.plan, self._state, self._deciding)
+                self._stranded.look(last.snapshot, last.plan)
+        except Exception:
+            self._log_fault("`explain` may lack what this pass saw")
+
+    async def _keep_telling(self) -> None:
+        """Apart from acting, so that no hold waits for an Event or the journal."""
+        while True:
+            try:
+                await asyncio.to_thread(self._tell)
+            except Exception:
+                self._log_fault("an Event or the journal was not written")
+            await asyncio.sleep(PERIOD)
+
+    def _tell(self) -> None:
+        if self.acting:
+            self._recorder.tell(pod_news(self._stranded.pods, time.time()), time.time())
+        self._store.sync(time.time(), self._deciding)
+
+    @property
+    def _deciding(self) -> bool:
+        return self.acting and not self._dry_run
 
     async def _keep_acting(self) -> None:
         while True:
@@ -186,6 +226,9 @@ class Controllers:
 
     def _fault(self, message: str) -> None:
         self.faults += 1
+        self._log_fault(message)
+
+    def _log_fault(self, message: str) -> None:
         if time.monotonic() - self._logged_at > 60:
             self._logged_at = time.monotonic()
             log.exception(message)

@@ -17,6 +17,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fleet.model.journal import EVICTION, SURGE
 from spillway import report
 from spillway.monitor import Monitor
 
@@ -91,6 +92,7 @@ class State(Collector):
         yield from _sizes(status.pools)
         yield from _health(status)
         yield from _totals(self._monitor)
+        yield from _outcomes(self._monitor, status.pools)
 
 
 def _gauge(name: str, help: str, labels: str, samples: Samples) -> Metric:
@@ -102,7 +104,7 @@ def _gauge(name: str, help: str, labels: str, samples: Samples) -> Metric:
     return family
 
 
-def _total(name: str, help: str, labels: str, counts: Mapping[Any, int]) -> Metric:
+def _total(name: str, help: str, labels: str, counts: Mapping[Any, float]) -> Metric:
     family = CounterMetricFamily(f"spillway_{name}", help, labels=labels.split())
     for key, count in dict(counts).items():
         family.add_metric(key if isinstance(key, tuple) else [key], count)
@@ -122,6 +124,30 @@ def _money(status: report.Status) -> Iterator[Metric]:
     headroom = [each for each in status.standbys if each.kind == "headroom"]
     pods = [(h.name, state, getattr(h, state)) for h in headroom for state in ("wanted", "ready")]
     yield _gauge("headroom_pods", "Pods that room is kept for.", "name state", pods)
+
+
+def _outcomes(monitor: Monitor, pools: list[report.PoolReport]) -> Iterator[Metric]:
+    """Each has the mode as a label, so that a dry run's days can be set beside the later ones."""
+    mode = "dry-run" if monitor.dry_run else "live"
+
+    def total(name: str, help: str, labels: str, counts: Mapping[Any, float]) -> Metric:
+        keyed = {(mode, *(key if isinstance(key, tuple) else [key])): n for key, n in counts.items()}
+        return _total(name, help, f"mode {labels}", keyed)
+
+    seconds, spent, floor = monitor.spending.totals
+    yield total("counted_seconds", "The time that the counters of dollars cover.", "", {(): seconds})
+    yield total("spent_dollars", "What a pool's VMs have cost.", "pool kind", spent)
+    yield total("floor_dollars", "A pool's share of the elastic bill at a perfect fit.", "pool", floor)
+    if monitor.steering:
+        # A series has to be there at 0 for its first increase to be seen.
+        journal, none = (
+            monitor.steering.controllers.journal,
+            {p.name: 0 for p in pools if p.kind == "elastic"},
+        )
+        moves = {(pool, how): 0 for pool in none for how in (EVICTION, SURGE)} | dict(journal.moved)
+        yield total("moves", "Pods moved off a pool's nodes.", "pool how", moves)
+        yield total("gaps", "Moves that left a workload no Ready pod.", "pool", none | dict(journal.gaps))
+        yield total("gap_seconds", "How long those gaps lasted.", "pool", none | dict(journal.gap_seconds))
 
 
 def _sizes(pools: list[report.PoolReport]) -> Iterator[Metric]:

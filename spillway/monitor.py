@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 from expander.service import Expander
 from fleet.model.groups import Group
+from fleet.model.journal import Entries
 from fleet.model.reasons import Notice
 from provider.billing import PriceUpdater
 from provider.core import Provider
-from spillway import dump_file, needs, report, survey
+from spillway import answers, dump_file, inquiry, needs, report, survey
 from spillway.reload import Reloader
+from spillway.spending import Spending
 from spillway.survey import Survey
 
 if TYPE_CHECKING:
@@ -66,6 +68,9 @@ class Monitor:
         self.steering: Steering | None = None
         self._version = version("spillway-autoscaler")
         self._latest: Survey | None = None
+        self.spending = Spending()
+        self.later: list[str] = []
+        """In a dry run, the swaps and moves that would follow."""
 
     def own_notices(self) -> list[Notice]:
         """All but the cluster's."""
@@ -88,20 +93,40 @@ class Monitor:
             standbys=seen.standbys if seen else [],
             notices=[report.NoticeReport(*notice) for notice in list(notices)[: report.MOST_NOTICES]],
             notice_counts=dict(Counter(notice.code for notice in notices)),
-            would=_would(pools, seen)[: report.MOST_NOTICES] if self.dry_run else [],
+            would=_shortened(_would(pools, seen), self.later) if self.dry_run else [],
+            controls=survey.controls(config, self.provider.groups(), seen, now),
         )
 
     def nodes(self, name: str = "", pool: str = "", kind: str = "") -> report.Nodes:
-        seen = self._survey()
-        if seen is None:
+        if (last := self.steering.controllers.last if self.steering else None) is None:
             return report.Nodes(self.steering is not None, 0, [])
+        seen = Survey(last.snapshot, last.plan)
         infos = [
             info
             for info in (seen.infos.get(pool, []) if pool else seen.snapshot.nodes.values())
             if name in ("", info.name) and (not kind or (info.pool and info.pool.kind == kind))
         ]
         infos.sort(key=lambda info: (info.elastic, info.pool.name if info.pool else "", info.name))
-        return report.Nodes(True, len(infos), [seen.node(info) for info in infos[: report.MOST_NODES]])
+        return report.Nodes(True, len(infos), inquiry.nodes(seen, last.state, infos[: report.MOST_NODES]))
+
+    def pods(self, namespace: str, name: str) -> answers.Pods:
+        if self.steering is None or (last := self.steering.controllers.last) is None:
+            return answers.Pods(time.time(), [])
+        view, entries = self.steering.controllers.view, self.steering.controllers.journal.entries()
+        gated = [pod for pod in map(view.pod, view.residents("")) if pod and pod.gated]
+        asked = inquiry.Inquiry(last.snapshot, last.plan, entries, gated, self.steering.arrivals.ordered)
+        return answers.Pods(time.time(), asked.pods(namespace, name))
+
+    def gone(self, name: str) -> answers.Gone:
+        entries = self.steering.controllers.journal.entries() if self.steering else Entries()
+        return inquiry.gone(entries, name, time.time())
+
+    def count(self) -> None:
+        """Bring the counters of dollars up to now. They begin once both the bill and its bound are known."""
+        provider, seen, now = self.provider, self._survey(), time.time()
+        if provider.ready and (seen or not self.steering):
+            pools = survey.pools(provider.config, provider.groups(), provider.bounds(), None, now)
+            self.spending.count(time.monotonic(), pools, seen)
 
     def decisions(self, pool: str, last: int) -> report.Decisions:
         kept = [
@@ -153,6 +178,14 @@ def _price_sources(groups: Iterable[Group], now: float) -> list[report.PriceSour
         ids = sorted({group for source, group in used if source.name == name})
         reports.append(report.PriceSource(name, date, age, ids))
     return reports
+
+
+def _shortened(*parts: list[str]) -> list[str]:
+    """Each part keeps its beginning, however long the others are."""
+    most, lines = report.MOST_NOTICES // len(parts) - 1, []
+    for part in parts:
+        lines += part[:most] + [f"do {len(part) - most:,} more such things"] * (len(part) > most)
+    return lines
 
 
 def _would(pools: list[report.PoolReport], seen: Survey | None) -> list[str]:

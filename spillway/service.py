@@ -17,7 +17,7 @@ from fleet.config.servers import Address, ListenError
 from provider import server as provider_server
 from provider.billing import PriceUpdater
 from provider.core import Provider
-from spillway import connect, needs, reload, web
+from spillway import connect, needs, reload, spending, web
 from spillway.metrics import Metrics, State
 from spillway.monitor import ExpanderUse, Monitor
 from spillway.reload import Reloader
@@ -25,6 +25,7 @@ from spillway.reload import Reloader
 log = logging.getLogger(__name__)
 
 NARRATE_EVERY = 2.0
+FORESEE_EVERY = 10.0
 
 
 async def run(reloader: Reloader, dry_run: bool) -> None:
@@ -68,9 +69,11 @@ class _Service:
             if self._monitor.steering:
                 await parts.enter_async_context(self._running(self._monitor.steering.run()))
             await parts.enter_async_context(self._running(self._follow_config()))
+            await parts.enter_async_context(self._running(self._count()))
             parts.enter_context(self._prices.running())
             if self._dry_run:
                 await parts.enter_async_context(self._running(self._narrate()))
+                await parts.enter_async_context(self._running(self._foresee()))
             self._listening = True
             cluster = self._monitor.steering is not None
             log.info("serving", extra={"ports": ports, "dry_run": self._dry_run, "cluster": cluster})
@@ -138,6 +141,34 @@ class _Service:
         while True:
             await asyncio.sleep(reload.INTERVAL)
             await asyncio.to_thread(self._reloader.check, self._provider.reconfigure)
+
+    async def _count(self) -> None:
+        while True:
+            try:
+                await asyncio.to_thread(self._monitor.count)
+            except Exception:  # A counter is no reason to stop scaling.
+                log.exception("the counters of dollars have missed a step")
+            await asyncio.sleep(spending.EVERY)
+
+    async def _foresee(self) -> None:
+        """It runs for a fifth of the time at most."""
+        if (steering := self._monitor.steering) is None:
+            return
+        self._monitor.later = ["go on to any swaps and moves, which are being worked out"]
+        from spillway import foresight
+
+        while (last := steering.controllers.last) is None:
+            await asyncio.sleep(0.2)
+        while True:
+            began, last = time.monotonic(), steering.controllers.last or last
+            try:
+                self._monitor.later = await asyncio.to_thread(
+                    foresight.look, last.snapshot, self._stop.is_set
+                )
+            except Exception:
+                log.exception("looking ahead failed")
+                self._monitor.later = ["go on to swaps and moves that could not be worked out; see the log"]
+            await asyncio.sleep(max(FORESEE_EVERY, 4 * (time.monotonic() - began)))
 
     async def _narrate(self) -> None:
         """Log what a real run would do, each thing once for as long as it holds."""

@@ -10,6 +10,7 @@ from controllers.extender import Extender
 from controllers.kube import DryRun, Kube
 from controllers.load import Meter
 from controllers.loop import Controllers
+from fleet import tuning
 from fleet.config import Config
 from fleet.load.hot_nodes import HotNodes
 from fleet.model.groups import Group
@@ -31,6 +32,8 @@ class Arrivals:
         self._arrived = arrived
         self._members: dict[str, frozenset[str]] = {}
         self._awaited: dict[str, tuple[Group, float]] = {}
+        self._ordered: dict[str, float] = {}
+        """It also has those that are Ready, as they may yet wait for a driver."""
 
     def see_groups(self, groups: Sequence[Group], now: float) -> None:
         members = {group.id: group.members for group in groups if group.elastic and not group.problem}
@@ -41,6 +44,12 @@ class Arrivals:
         self._awaited = {
             vm: order for vm, order in self._awaited.items() if vm in members.get(order[0].id, ())
         }
+        if self._awaited:
+            recent = {vm: at for vm, at in self._ordered.items() if now < at + tuning.STARTUP_ALLOWANCE}
+            self._ordered = recent | {vm: at for vm, (_, at) in self._awaited.items()}
+
+    def ordered(self, provider_id: str) -> float | None:
+        return self._ordered.get(provider_id)
 
     def see_hosts(self, infos: Mapping[str, NodeInfo], now: float) -> None:
         for info in infos.values() if self._awaited else ():
@@ -58,7 +67,7 @@ class Steering:
         dry_run: bool,
     ) -> None:
         self._provider, self._metrics, self._dry_run = provider, metrics, dry_run
-        self.meter = Meter(kube, self._snapshot)
+        self.meter, self.arrivals = Meter(kube, self._snapshot), Arrivals(metrics.node_ready)
         self.controllers = Controllers(
             DryRun(kube) if dry_run else kube,
             self._inputs,
@@ -104,7 +113,7 @@ class Steering:
                 self._provider.delete(homes[provider_id], [Target(provider_id)])
 
     async def _take_timings(self) -> None:
-        arrivals, timed = Arrivals(self._metrics.node_ready), None
+        arrivals, timed = self.arrivals, None
         while True:
             arrivals.see_groups(self._provider.groups(), time.time())
             if (last := self.controllers.last) and last is not timed:

@@ -7,7 +7,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,6 +85,13 @@ def item(mark: str, text: str) -> None:
     )
     for index, line in enumerate(lines):
         say(" " * len(mark) if index else mark, " ", line)
+
+
+def facts(labelled: Mapping[str, str]) -> None:
+    """A line for each that is not empty."""
+    for label, fact in labelled.items():
+        if fact:
+            say(faint(f"  {label:<11}"), fact)
 
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

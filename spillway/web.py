@@ -46,6 +46,13 @@ class _Pages:
         wanted = [request.query.get(key, "") for key in ("name", "pool", "kind")]
         return await self._json(lambda: self._monitor.nodes(*wanted))
 
+    async def pods(self, request: web.Request) -> web.Response:
+        wanted = [request.query.get(key, "") for key in ("namespace", "name")]
+        return await self._json(lambda: self._monitor.pods(*wanted))
+
+    async def gone(self, request: web.Request) -> web.Response:
+        return await self._json(lambda: self._monitor.gone(request.query.get("name", "")))
+
     async def decisions(self, request: web.Request) -> web.Response:
         last = request.query.get("last", "50")
         if not last.isdecimal() or len(last) > 100:
@@ -94,7 +101,7 @@ async def serving(
     """Yields the port. Raises OSError if it cannot be had."""
     pages = _Pages(monitor, registry, unready)
     app = web.Application(middlewares=[_no_bodies])
-    for name in ("healthz", "readyz", "metrics", "status", "nodes", "decisions", "dump"):
+    for name in ("healthz", "readyz", "metrics", "status", "nodes", "pods", "gone", "decisions", "dump"):
         app.router.add_get(f"/{name}", getattr(pages, name))
     runner = web.AppRunner(
         app,

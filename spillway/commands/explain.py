@@ -6,11 +6,12 @@ import click
 import msgspec
 
 from fleet.core.quantity import show_seconds
-from spillway import remote, report, terminal
+from spillway import answer_text, answers, remote, report, terminal
 from spillway.commands.status import show_standbys
 from spillway.terminal import counted, dollars, faint, good, say, strong
 
 SHOWN_NODES = 20
+_KINDS = ("", "node", "pool", "headroom")
 
 
 @click.command("explain")
@@ -21,21 +22,27 @@ SHOWN_NODES = 20
 )
 @terminal.json_option
 def command(name: str | None, url: str | None, path: Path | None, last: int, as_json: bool) -> None:
-    """Say why a pool was chosen over the others, and why a node is still there.
+    """Say why a pool was chosen, why a node stays or went, and why a pod waits or moved.
 
-    NAME is a node, a pool, a MIG or a headroom entry; write node/NAME or pool/NAME if it could be either.
-    Without it, shows the latest scale-up and why each elastic node stays.
+    NAME is NAMESPACE/POD, a node, a pool, a MIG or a headroom entry; write node/NAME, pool/NAME or pod/NAME
+    if it could be several. Without it, shows the latest scale-up and why each elastic node stays.
 
     Exits with 1 if nothing has that name, and 3 if Spillway does not answer.
     """
     url = remote.locate(url, path)
     status = remote.fetch(url, "status", report.Status)
     homes = {group.id: f"pool/{pool.name}" for pool in status.pools for group in pool.groups}
-    kind, _, name = homes.get(name or "", name or "").rpartition("/")
-    pools = [pool for pool in status.pools if pool.name == name and kind != "node"]
-    standbys = [each for each in status.standbys if name in ("", each.name) and kind != "node"]
-    if name and not pools and not standbys:
-        _explain_node(url, name, status, as_json)
+    asked = (name or "").strip()
+    prefix, _, name = homes.get(asked, asked).rpartition("/")
+    kind = prefix.removesuffix("s")
+    named = kind in _KINDS and kind != "node"
+    pools = [pool for pool in status.pools if pool.name == name and named]
+    standbys = [each for each in status.standbys if not asked or (each.name == name and named)]
+    if asked and not pools and not standbys:
+        if not (name and _explain_one(url, prefix, name, status, as_json)):
+            hint = "`spillway status --nodes` lists the nodes, and a pod is named as NAMESPACE/POD"
+            hint = hint if status.pulse.watching else "Spillway watches no cluster"
+            raise click.ClickException(f"no node, pool or pod is named {asked!r}; {hint}")
         return
 
     decisions: list[report.DecisionReport] = []
@@ -63,17 +70,48 @@ def command(name: str | None, url: str | None, path: Path | None, last: int, as_
         show_standbys(standbys)
 
 
-def _explain_node(url: str, name: str, status: report.Status, as_json: bool) -> None:
-    found = remote.fetch(url, "nodes", report.Nodes, name=name)
-    if not found.nodes:
-        hint = "`spillway status --nodes` lists them" if found.watching else "Spillway watches no cluster"
-        raise click.ClickException(f"no node or pool is named {name!r}; {hint}")
-    node = found.nodes[0]
+def _explain_one(url: str, prefix: str, name: str, status: report.Status, as_json: bool) -> bool:
+    """A prefix may be a kind, as kubectl prints it, or a namespace, which may be named like a kind."""
+    if prefix.removesuffix("s") in _KINDS and _explain_node(url, name, status, as_json):
+        return True
+    head, _, namespace = prefix.partition("/")
+    places = (namespace,) if head in ("pod", "pods") else ()
+    return any(_explain_pod(url, each, name, status, as_json) for each in (prefix, *places))
+
+
+def _explain_pod(url: str, namespace: str, name: str, status: report.Status, as_json: bool) -> bool:
+    found = remote.fetch(url, "pods", answers.Pods, namespace=namespace, name=name)
+    if len(found.pods) > 1:
+        names = terminal.harmless(terminal.some(pod.name for pod in found.pods))
+        raise click.ClickException(f"several pods are named {name!r}; give one of {names}")
+    for pod in found.pods:
+        if as_json:
+            terminal.print_json(msgspec.to_builtins(pod))
+        else:
+            answer_text.show_pod(pod, found.at, status.pulse)
+    return bool(found.pods)
+
+
+def _explain_node(url: str, name: str, status: report.Status, as_json: bool) -> bool:
+    if nodes := remote.fetch(url, "nodes", report.Nodes, name=name).nodes:
+        _show_node(nodes[0], status, as_json)
+        return True
+    gone = remote.fetch(url, "gone", answers.Gone, name=name)
+    if (departure := gone.departure) and as_json:
+        cause = departure.cause
+        outline = {"name": name, "pool": departure.pool, "state": "gone", "code": cause.code}
+        terminal.print_json(outline | {"reason": cause.reason} | msgspec.to_builtins(gone))
+    elif departure:
+        answer_text.show_gone(departure, gone.moves, gone.at)
+    return departure is not None
+
+
+def _show_node(node: report.NodeReport, status: report.Status, as_json: bool) -> None:
     if as_json:
         terminal.print_json(msgspec.to_builtins(node))
         return
     say(strong(node.name), "  ", node.state or node.code)
-    terminal.item(" ", node.reason)
+    terminal.item(" ", f"{node.code}: {node.reason}" if node.state else node.reason)
     if node.state == "released" and (status.pulse.dry_run or not status.pulse.active):
         why = "this is a dry run" if status.pulse.dry_run else "no autoscaler is calling this replica"
         terminal.item(terminal.wary("!"), f"Nothing will come of that, as {why}.")
@@ -87,9 +125,7 @@ def _explain_node(url: str, name: str, status: report.Status, as_json: bool) -> 
         "Used": _in_words(node.used),
         "Taints": ", ".join(node.taints),
     }
-    for label, fact in facts.items():
-        if fact:
-            say(faint(f"  {label:<11}"), fact)
+    terminal.facts(facts)
 
 
 def _in_words(shares: report.Shares | None) -> str:

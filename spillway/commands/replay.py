@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from fleet import planner
-from spillway import dump_file, plan_record, report, terminal
+from spillway import dump_file, inquiry, plan_record, report, terminal
 from spillway.commands.explain import show_reasons
 from spillway.commands.status import show_standbys
 from spillway.survey import Survey
@@ -39,7 +39,7 @@ def command(file: BinaryIO, as_json: bool) -> None:
         raise terminal.BadInput(f"{source}: planning from it fails ({error!r:.200}); {remedy}") from None
     record = plan_record.record(seen.plan)
     differences = list(plan_record.differences(dump.plan, record))
-    nodes = [seen.node(info) for info in dump.snapshot.elastic]
+    nodes = inquiry.nodes(seen, dump.state, dump.snapshot.elastic)
     if as_json:
         verdict = {"same": not differences, "differences": differences}
         found = {"at": dump.snapshot.now, "release": dump.release, "nodes": nodes, "standbys": seen.standbys}
