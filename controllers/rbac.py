@@ -4,7 +4,7 @@ RULES = [
     {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list", "watch", "patch"]},
     {
         "apiGroups": [""],
-        "resources": ["persistentvolumeclaims", "persistentvolumes", "namespaces", "limitranges"],
+        "resources": ["persistentvolumeclaims", "persistentvolumes", "namespaces", "limitranges", "services"],
         "verbs": ["list", "watch"],
     },
     {

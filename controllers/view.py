@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from controllers import objects, pause, storage
+from controllers import objects, pause, services, storage
 from controllers.informer import Informer, Kind
 from controllers.kube import Kube, KubeError
 from fleet.model.autoscaler import Command
@@ -39,6 +39,7 @@ _STORAGE: tuple[Kind[Any], ...] = (
 """In the order of the fields of `Storage`."""
 NAMESPACES = Kind("/api/v1/namespaces", pause.read_namespace, key=NODES.key, optional=True)
 LIMIT_RANGES = Kind("/api/v1/limitranges", objects.read_limit_range, optional=True)
+SERVICES = Kind("/api/v1/services", services.read_revision, optional=True)
 
 
 class View:
@@ -55,6 +56,7 @@ class View:
         self._storage = [Informer(kube, kind, self._lock, self._other_changed) for kind in _STORAGE]
         self._namespaces = Informer(kube, NAMESPACES, self._lock, self._other_changed)
         self._limit_ranges = Informer(kube, LIMIT_RANGES, self._lock, self._other_changed)
+        self._services = Informer(kube, SERVICES, self._lock, self._other_changed)
         self.informers: tuple[Informer[Any], ...] = (
             self._nodes,
             self._pods,
@@ -64,6 +66,7 @@ class View:
             *self._storage,
             self._namespaces,
             self._limit_ranges,
+            self._services,
         )
         self._autoscalers: dict[str, Command] = {}
         self._pods_on: dict[str, dict[str, Pod]] = {}
@@ -119,7 +122,7 @@ class View:
         """The very same object for as long as nothing changes."""
         with self._building:
             with self._lock:
-                if not self._touched:
+                if not self._touched and self._services.refused == (self._cluster.selected_revisions is None):
                     return self._cluster
                 touched = [(name, self.node(name), self._pods_of(name)) for name in sorted(self._touched)]
                 self._touched = set()
@@ -134,6 +137,8 @@ class View:
                 labels = {name: each.labels for name, each in self._namespaces.objects.items()}
                 by_namespace = labels, dict(self._limit_ranges.objects.values())
                 paused_until = self._namespaces.objects.get(pause.NAMESPACE, pause.Namespace()).paused_until
+                selected = filter(None, self._services.objects.values())
+                revisions = None if self._services.refused else frozenset(selected)
                 autoscalers = frozenset(self._autoscalers.values())
             infos = dict(self._cluster.nodes)
             for name, node, pods in touched:
@@ -142,7 +147,9 @@ class View:
                 else:
                     infos[name] = NodeInfo(node, pods)
             stored = Storage(claims, volumes, classes, limits, readable, _held(claims, infos.values()))
-            self._cluster = Cluster(infos, *rest, {}, stored, autoscalers, *by_namespace, paused_until)
+            self._cluster = Cluster(
+                infos, *rest, {}, stored, autoscalers, *by_namespace, paused_until, revisions
+            )
             return self._cluster
 
     def _pods_of(self, name: str) -> tuple[Pod, ...]:

@@ -65,7 +65,7 @@ class Schedule(Window):
     """The pool's minimum while it is open. Where windows overlap, the highest counts."""
 
 
-Freezes = Annotated[tuple[Freeze, ...], Field(max_length=500)]
+Freezes = Annotated[tuple[Freeze, ...], Field(max_length=100)]
 
 
 class Utilisation(Section):

@@ -102,7 +102,7 @@ def reserved(review: Review, info: NodeInfo) -> Why | None:
 
 
 def objection(review: Review, info: NodeInfo, trial: Trial, saving: float) -> Why | None:
-    if why := stuck(review, trial):
+    if why := stuck(review, trial) or (_left_to_spot(review, info) if trial.doubt else None):
         return why
     if trial.moves and saving <= tuning.LEAST_SAVING * info.price:
         return Why(Reason.NO_SAVING, "its pods would only move to an idle node that costs as much")
@@ -118,6 +118,19 @@ def stuck(review: Review, trial: Trial) -> Why | None:
         text = f"pod {trial.stuck[0].key} could land where it does not work: {trial.fault}"
         return Why(Reason.INCOMPATIBLE, text)
     return _needed_by(review, trial.stuck[0]) if trial.stuck else None
+
+
+def _left_to_spot(review: Review, info: NodeInfo) -> Why | None:
+    """Whether a pod that is kept off Spot would find no room if it came last, so that Spot may be bought."""
+    snapshot, next_nodes = review.snapshot, review.simulation.next_nodes
+    kept_off = (pod for pod in info.evictees if compatibility.kept_off_spot(snapshot, pod))
+    last = [pod for pod in kept_off if any(map(compatibility.is_spot, next_nodes.takers(pod.template)))]
+    order = [pod for pod in info.evictees if pod not in last] + last
+    for pod in review.trials.run(order, [info], thorough=True).stuck if last else ():
+        if pod in last:
+            what = compatibility.kept_off_spot(snapshot, pod)
+            return Why(Reason.SPOT, f"pod {pod.key} is {what}, and might find room only on a new Spot node")
+    return None
 
 
 def spot_limit(

@@ -36,6 +36,8 @@ class Workload(NamedTuple):
     """How many pods its strategy allows above its replicas."""
     min_ready: float = 0.0
     """Seconds for which a new pod must be Ready before it counts."""
+    deadline: float = 600.0
+    """Its progressDeadlineSeconds."""
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,5 @@ class Cluster:
     """By namespace, what its LimitRange gives a container."""
     paused_until: float = 0.0
     """When the pause ends: never, if its annotation cannot be read."""
+    selected_revisions: frozenset[tuple[str, str]] | None = frozenset()
+    """The namespace and pod-template-hash of each Service that selects on one. None if that is unknown."""

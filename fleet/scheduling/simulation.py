@@ -308,8 +308,8 @@ class Simulation:
 
     def _soft_taints(self, info: NodeInfo) -> int:
         keys = {t.key for t in info.node.taints if t.effect == "PreferNoSchedule" and t not in marks.STEERING}
-        # The autoscaler is about to taint a released node. Planning pods onto it would undo the release.
-        if info.node.annotations.get(marks.STATE) == marks.RELEASED:
+        # The autoscaler is about to taint a released node. Pods planned onto it, or a closed one, undo that.
+        if info.node.annotations.get(marks.STATE) == marks.RELEASED or marks.CLOSED in info.node.taints:
             keys.add(marks.CANDIDATE_TAINT)
         return len(keys) + len(self._steering.get(info.name, ()))
 

@@ -52,6 +52,15 @@ def test_a_pod_stays_if_the_scheduler_likes_a_spot_node_as_much_as_an_on_demand_
     assert outcome(world) == "spot"
 
 
+@pytest.mark.parametrize(("keep", "code"), [(True, "spot"), (False, "consolidated")])
+def test_a_pod_that_might_be_left_pending_stays_since_spot_would_be_bought_for_it(keep, code):
+    world = World(features={"keep_off_spot": keep}).pool("base", S, "fixed").pool("spot", SPOT)
+    world.node("base", template("1800m"))
+    world.node("base", template("2900m"))
+    world.pool("large", L).node("large", ALONE, template("900m"), name="old")
+    assert outcome(world) == code
+
+
 def test_it_still_goes_home_and_from_spot_to_spot():
     world = cluster()
     world.node("spot", PINNED)

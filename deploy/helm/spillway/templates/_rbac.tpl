@@ -22,7 +22,7 @@ subjects:
 {{- end }}
 
 {{- define "spillway.rules" }}
-- {apiGroups: [""], resources: [nodes, pods, namespaces, limitranges], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, pods, namespaces, limitranges, services], verbs: [list, watch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
