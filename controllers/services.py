@@ -8,11 +8,11 @@ from controllers.objects import Json
 _REVISION = "pod-template-hash"
 
 
-class _Spec(wire.Wire):
+class _Spec(msgspec.Struct, frozen=True):
     selector: dict[str, str] | None = None
 
 
-class _Service(wire.Wire):
+class _Service(msgspec.Struct, frozen=True):
     metadata: wire.Identity
     spec: _Spec = _Spec()
 

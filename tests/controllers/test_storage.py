@@ -71,6 +71,7 @@ def test_a_role_with_no_rights_to_volumes_still_gives_a_current_view(kube, admin
         assert view.current_at > time.time() - 10
         assert [notice.code for notice in view.notices] == ["storage-unreadable"]
         assert read_cluster(kube).storage == Storage()
+        assert view.cluster().selected_revisions is None
         admin.patch("clusterroles/spillway", {"rules": rules})
         eventually(lambda: not view.notices)
     finally:

@@ -171,3 +171,15 @@ def test_a_bad_kubeconfig_is_named(tmp_path, text):
         path.write_text(text)
     with pytest.raises(KubeError, match=r"cannot use kubeconfig .*admin\.conf"):
         connect(Kubernetes(kubeconfig=path))
+
+
+def test_only_a_service_that_selects_one_revision_shows(view, admin):
+    def serve(name, **spec):
+        admin.create("services", {"metadata": {"name": name}, "spec": {"ports": [{"port": 80}]} | spec})
+
+    serve("plain", selector={"app": "web"})
+    serve("manual")
+    serve("canary", selector={"app": "web", "pod-template-hash": "abc"})
+    eventually(lambda: view.cluster().selected_revisions == {("default", "abc")})
+    admin.patch("services/canary", {"spec": {"selector": {"pod-template-hash": None}}})
+    eventually(lambda: view.cluster().selected_revisions == frozenset())
