@@ -75,7 +75,7 @@ def measure(folder: Path, name: str, half: str, seed: int, overrides: Sequence[s
         return shown(f"spillway, headroom {text}", text.split()[0], run.run(Spillway(run.estate.config)))
 
     def shown(policy: str, label: str, got: Outcome) -> Point:
-        click.echo(f"  {policy:<36}{got.cost:9.2f}{got.wait_mean:8.1f}{got.wait_p99:7.0f}{got.evictions:9}")
+        click.echo(f"  {policy:<36}{got.cost:9.2f}{got.wait_mean:8.1f}{got.wait_p99:7.0f}{got.moves:9}")
         return Point(label, got)
 
     title = f"{name}, {half} half, {(trace.end - trace.start) / 3600:.0f} h, simulated"

@@ -32,7 +32,8 @@ from simulator.trace import Row, Trace
 
 DAY = 24 * HOUR
 TARGETS = {"upstream-default": 1 / 3, "upstream-tuned": 1 / 2, "best-single-pool": 0.8}
-EVICTIONS = 1.25
+MOVES, WASTE = 1.25, 0.4
+"""On the demand curves, the most of stock's."""
 E2_TYPES = (
     "e2-standard-2",
     "e2-standard-4",
@@ -170,7 +171,9 @@ def verdicts(name: str, outcomes: dict[str, Outcome]) -> list[str]:
             judge(f"waste / {policy}", ours.waste, outcomes[policy].waste, 1.0 if name == "surf" else most)
     if tuned := outcomes.get("upstream-tuned"):
         judge("mean wait / upstream-tuned", ours.wait_mean, tuned.wait_mean, 1.0)
-        judge("evictions / upstream-tuned", ours.evictions, tuned.evictions, EVICTIONS)
+    if (stock := outcomes.get("upstream-default")) and SOURCES[name].fixed:
+        judge("moves / upstream-default", ours.moves, stock.moves, MOVES)
+        judge("waste at those moves", ours.waste, stock.waste, WASTE)
     return lines
 
 
@@ -204,7 +207,9 @@ def main(
             f"{(trace.end - trace.start) / DAY:.1f} days, {len(simulation.misfits)} more fit no pool, "
             f"floor ${simulation.floor:,.2f}"
         )
-        click.echo(f"  {'policy':<17}     cost    waste  evicted  wait s   p99 s  unrun  cpu s  setting")
+        click.echo(
+            f"  {'policy':<17}     cost    waste  moves  down s  wait s   p99 s  unrun  cpu s  setting"
+        )
         outcomes = {}
         for policy in policies or POLICIES:
             began = time.process_time()
@@ -214,8 +219,8 @@ def main(
                 else baseline(policy, simulation, not quick)
             )
             click.echo(
-                f"  {policy:<17}{got.cost:9.2f}{got.waste:9.2f}{got.evictions:9}{got.wait_mean:8.1f}"
-                f"{got.wait_p99:8.0f}{got.unrun:7}{time.process_time() - began:7.1f}  {got.setting}"
+                f"  {policy:<17}{got.cost:9.2f}{got.waste:9.2f}{got.moves:7}{got.downtime:8.0f}"
+                f"{got.wait_mean:8.1f}{got.wait_p99:8.0f}{got.unrun:7}{time.process_time() - began:7.1f}  {got.setting}"
             )
         if "spillway" in outcomes:
             click.echo("\n".join(f"    {line}" for line in verdicts(name, outcomes)))

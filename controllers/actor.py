@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from controllers import node_marks
+from controllers import node_marks, surges
 from controllers.deletion_costs import cost_patches
 from controllers.events import Recorder, news
 from controllers.kube import Kube
@@ -25,17 +25,21 @@ class Actor:
     def __init__(self, kube: Kube, view: View, writes: Tally) -> None:
         self._view, self._writes = view, writes
         self._nodes = Patcher(kube, "node mark", writes)
+        self._surges = Patcher(kube, "surge", writes)
         self._costs = Patcher(kube, "deletion cost", writes)
         self._placeholders = Placeholders(kube)
         self._recorder = Recorder(kube, writes)
         self._marked_at = 0.0
 
     def notices(self, now: float) -> list[Notice]:
-        return [*self._nodes.notices(now), *self._costs.notices(now), *self._placeholders.notices]
+        failures = [n for each in (self._nodes, self._surges, self._costs) for n in each.notices(now)]
+        return [*failures, *self._placeholders.notices]
 
     def act(self, snapshot: Snapshot, plan: Plan, notices: Iterable[Notice], writer: str) -> None:
         unknown = _unknown_nodes(snapshot)
         if self._nodes.send(self._node_patches(snapshot, plan, unknown, writer), time.time()):
+            self._marked_at = time.time()
+        if self._surges.send(surges.surge_patches(plan.surges, writer, snapshot.now), time.time()):
             self._marked_at = time.time()
         costs = ((pod, cost) for pod, cost in plan.costs if pod.node not in unknown)
         self._costs.send(cost_patches(self._view, costs), time.time())
@@ -44,14 +48,18 @@ class Actor:
         self._recorder.tell(news(snapshot, plan, notices), time.time())
 
     def stand_down(self, writer: str) -> bool:
-        """Lift some of the hard taints that `writer` placed, and say whether any are left to see gone."""
+        """Take back some of `writer`'s hard taints and surges, and say whether any are left to see gone."""
         infos = self._view.cluster().nodes.values()
         patches = [patch for info in infos if (patch := node_marks.lift_taints(info.node, writer))]
+        detached = [
+            pod for info in infos for pod in info.outgoing if pod.surge and pod.surge.writer == writer
+        ]
+        self._surges.send(map(surges.restore, detached), time.time())
         self._nodes.send(patches, time.time())
-        return bool(patches)
+        return bool(patches or detached)
 
     def part(self, writer: str) -> None:
-        """Lift all of them before exit: left behind, a taint would keep pods off its node for good."""
+        """Take all of them back before exit: left behind, a taint would keep pods off its node for good."""
         deadline = time.time() + PARTING_TIME
         time.sleep(max(0.0, self._marked_at + SETTLING_TIME - time.time()))
         while self.stand_down(writer) and not self._view.problem and time.time() < deadline:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from controllers import node_marks, placeholders
-from controllers.deletion_costs import annotate
+from controllers import node_marks, pause, placeholders
+from controllers.deletion_costs import pod_patch
 from controllers.kube import Kube, KubeError
-from controllers.objects import our_cost
+from controllers.objects import our_cost, our_surge
 from controllers.patcher import Patch
 from controllers.view import NODES, PODS
 from controllers.wire import Marked
@@ -14,6 +14,7 @@ from fleet.core import marks
 from fleet.core.constraints import Taint
 from fleet.core.resources import NOTHING
 from fleet.model.nodes import Node
+from fleet.model.pods import REVISION
 from fleet.plan import NodeMarks
 
 ATTEMPTS = 5
@@ -34,6 +35,8 @@ def cleanup(kube: Kube) -> Cleaned:
     cleaned.pods += _sweep(kube, PODS.path, _unmark_pod, cleaned.failures)
     try:
         cleaned.placeholders += placeholders.remove(kube)
+        if pause.read(kube):
+            pause.write(kube, None)
     except KubeError as error:
         cleaned.failures.append(str(error))
     return cleaned
@@ -83,8 +86,10 @@ def _unmark_node(found: Marked) -> Patch | None:
 
 def _unmark_pod(found: Marked) -> Patch | None:
     meta = found.metadata
-    if marks.OUR_DELETION_COST not in meta.annotations:
+    keys = [key for key in (marks.OUR_DELETION_COST, marks.SURGE) if key in meta.annotations]
+    if not keys:
         return None
-    ours = our_cost(meta.annotations) is not None
-    keys = [marks.OUR_DELETION_COST, marks.DELETION_COST] if ours else [marks.OUR_DELETION_COST]
-    return annotate(meta.namespace, meta.name, meta.resource_version, dict.fromkeys(keys))
+    keys += [marks.DELETION_COST] * (our_cost(meta.annotations) is not None)
+    labels = {REVISION: surge.revision} if (surge := our_surge(meta.annotations)) else {}
+    notes = dict.fromkeys(keys)
+    return pod_patch(meta.namespace, meta.name, meta.resource_version, annotations=notes, labels=labels)

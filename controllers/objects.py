@@ -1,5 +1,6 @@
 """Kubernetes' JSON as the slim objects that decisions read. Each reader raises ValueError on an odd one."""
 
+import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ from fleet.model import autoscaler
 from fleet.model.autoscaler import Command
 from fleet.model.cluster import Budget, Workload
 from fleet.model.nodes import Node
-from fleet.model.pods import Owner, Pod, PodTemplate
+from fleet.model.pods import REVISION, Owner, Pod, PodTemplate, Surge
 
 Json = bytes | msgspec.Raw
 
@@ -35,9 +36,13 @@ _pods = msgspec.json.Decoder(wire.Pod)
 def read_pod(data: Json) -> Pod:
     pod = _pods.decode(data)
     meta = pod.metadata
-    owner = next((Owner(each.kind, each.name) for each in meta.owner_references if each.controller), None)
+    if surge := our_surge(meta.annotations):
+        meta = msgspec.structs.replace(meta, labels=meta.labels | {REVISION: surge.revision})
+        pod = msgspec.structs.replace(pod, metadata=meta)
+    reference = _controller(meta)
+    owner = Owner(reference.kind, reference.name) if reference else None
     conditions = {each.type: each for each in pod.status.conditions}
-    placed = conditions.get("PodScheduled", _ABSENT)
+    placed, ready = conditions.get("PodScheduled", _ABSENT), conditions.get("Ready", _ABSENT)
     node = sys.intern(pod.spec.node_name)
     created = _seconds(meta.creation_timestamp)
     cost = our_cost(meta.annotations)
@@ -48,7 +53,7 @@ def read_pod(data: Json) -> Pod:
         node=node,
         created=created,
         scheduled=(_seconds(placed.last_transition_time) or created) if node else 0.0,
-        ready=conditions.get("Ready", _ABSENT).status == "True",
+        ready=ready.status == "True",
         terminating=meta.deletion_timestamp is not None,
         unschedulable=not node and placed.reason == "Unschedulable",
         cost=cost,
@@ -65,7 +70,22 @@ def read_pod(data: Json) -> Pod:
             if (source := each.persistent_volume_claim or each.ephemeral)
         ),
         autoscaler=_autoscaler(data) if _EXTERNAL.search(data) else None,
+        ready_since=_seconds(ready.last_transition_time) if ready.status == "True" else 0.0,
+        owner_uid=sys.intern(reference.uid) if reference else "",
+        surge=surge,
     )
+
+
+def _controller(meta: wire.Metadata) -> wire.OwnerReference | None:
+    """A pod that we have detached counts as its ReplicaSet's, which is about to adopt it again."""
+    references = meta.owner_references
+    former = (each for each in references if each.kind == "ReplicaSet" and REVISION in meta.labels)
+    return next((each for each in references if each.controller), None) or next(former, None)
+
+
+def our_surge(annotations: Mapping[str, str]) -> Surge | None:
+    text = annotations.get(marks.SURGE)
+    return msgspec.json.decode(text, type=Surge) if text else None
 
 
 def autoscalers_in(pod: wire.Launch) -> Iterator[Command]:
@@ -132,7 +152,11 @@ def read_workload(kind: str, data: Json) -> Workload:
     rolling = status.updated_replicas < status.replicas and not stalled
     stated = [each.resources.limits | each.resources.requests for each in spec.template.spec.containers]
     unstated = Resources(*(sum(name not in each for each in stated) for name in ("cpu", "memory")))
-    return Workload(meta.namespace, meta.name, template, replicas, rolling, unstated)
+    surge = spec.strategy.rolling_update.max_surge if spec.strategy.type == "RollingUpdate" else 0
+    if isinstance(surge, str):
+        surge = math.ceil(int(surge.removesuffix("%")) * replicas / 100)
+    pace = surge, spec.min_ready_seconds, spec.progress_deadline_seconds
+    return Workload(meta.namespace, meta.name, template, replicas, rolling, unstated, *pace)
 
 
 def read_limit_range(data: Json) -> tuple[str, Resources]:

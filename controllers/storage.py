@@ -92,7 +92,10 @@ def read_claim(data: Json) -> Claim:
     meta, spec = claim.metadata, claim.spec
     selected, exclusive = meta.annotations.get(_SELECTED_NODE, ""), "ReadWriteOncePod" in spec.access_modes
     class_name, deleted = spec.storage_class_name or "", meta.deletion_timestamp is not None
-    return Claim(meta.namespace, meta.name, spec.volume_name, class_name, selected, exclusive, deleted)
+    shared = bool(spec.access_modes) and set(spec.access_modes) <= {"ReadWriteMany", "ReadOnlyMany"}
+    return Claim(
+        meta.namespace, meta.name, spec.volume_name, class_name, selected, exclusive, deleted, shared
+    )
 
 
 def read_volume(data: Json) -> Volume:

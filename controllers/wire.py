@@ -18,6 +18,7 @@ class Wire(msgspec.Struct, rename="camel", kw_only=True, frozen=True, gc=False):
 class OwnerReference(Wire):
     kind: str = ""
     name: str = ""
+    uid: str = ""
     controller: bool = False
 
 
@@ -243,10 +244,22 @@ class Budget(Wire):
     status: BudgetStatus = BudgetStatus()
 
 
+class RollingUpdate(Wire):
+    max_surge: int | str = "25%"
+
+
+class Strategy(Wire):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
 class WorkloadSpec(Wire):
     replicas: int | None = None
     template: Pod = Pod()
     paused: bool = False
+    strategy: Strategy = Strategy()
+    min_ready_seconds: int = 0
+    progress_deadline_seconds: int = 600
 
 
 class WorkloadStatus(Wire):

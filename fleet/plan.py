@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from fleet.capacity.headroom import Reserve
@@ -31,6 +32,17 @@ class NodeDecision(NamedTuple):
     code: Reason
     reason: str
     """Why the node stays or goes, for a person."""
+
+
+class Action(StrEnum):
+    DETACH, FINISH, UNDO = auto(), auto(), auto()
+
+
+class Step(NamedTuple):
+    """A write that starts or ends a pod's surge. It is in each plan until it is seen to be done."""
+
+    pod: Pod
+    action: Action
 
 
 @dataclass(frozen=True)
@@ -80,3 +92,4 @@ class Plan:
     """Why nodes are being ordered that neither the expander nor a node's decision accounts for."""
     hot_nodes: HotNodes = field(default_factory=HotNodes)
     wake_at: float = math.inf
+    surges: tuple[Step, ...] = ()

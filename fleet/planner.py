@@ -60,17 +60,21 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     if config.features.hold_and_release:
         orders += _disrupt(review)
     else:
+        review.surges.follow(())
         holds.keep_frozen(review)
     closed = rollouts.closed(snapshot, state, next_nodes, review.receiving)
+    surging = {name for name, (_, why) in review.decisions.items() if why.code is Reason.SURGING}
+    shut = closed | surging | set(review.surges.placing.values())
 
     swaps = replacement.annotations(state)
     infos = snapshot.nodes.items()
-    nodes = {name: _decision(review, i, steering.get(name, ()), name in closed, swaps) for name, i in infos}
+    nodes = {name: _decision(review, i, steering.get(name, ()), name in shut, swaps) for name, i in infos}
     released = (info for info in snapshot.elastic if nodes[info.name].marks.state == marks.RELEASED)
     going = [info for info in released if release.is_sealed(info, state)]
     # Nothing else is bought beside a head start, nor for a pod that waits only because we closed a node.
     awaited = (snapshot.nodes[name] for name, pod in review.receiving.items() if not pod.node)
     reopening = any(marks.CLOSED in i.node.taints and not i.leaving for i in awaited)
+    capped = head_starts or closed or reopening or review.surges.bars_purchases()
     policy = ProviderPolicy(
         state.now,
         registered={i.node.provider_id or i.name: i.pool.name for i in snapshot.nodes.values() if i.pool},
@@ -80,7 +84,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
         others=snapshot.others,
         minimums=utilisation.minimums,
         orders=dict(orders),
-        caps=snapshot.sizes if head_starts or closed or reopening else caps.caps,
+        caps=snapshot.sizes if capped else caps.caps,
         groups=snapshot.groups,
         in_step=caps.in_step or bool(head_starts),
         short=caps.short,
@@ -92,15 +96,18 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     costs = deletion_cost.changes(snapshot, state, rates, overflow, blockers.lasting)
     notices = (*allocatable.mismatches(next_nodes), *load.notices, *headroom_notices)
     notices += tuple(replacement.notices(state))
-    return Plan(nodes, costs, reserves, policy, notices, head_starts, load, state.wake_at), state
+    surges = tuple(review.surges.steps)
+    return Plan(nodes, costs, reserves, policy, notices, head_starts, load, state.wake_at, surges), state
 
 
 def _disrupt(review: Review) -> Counter[str]:
     """Hold or release every elastic node, and return the successors to order."""
     candidates = holds.screen(review)
+    free = {info.name for info in candidates}
+    review.surges.follow(free)
     evicted = [pod for info in review.snapshot.elastic if info.leaving for pod in info.evictees]
     reservations.reserve(review, evicted)
-    replacements = replacement.Replacements(review, {info.name for info in candidates})
+    replacements = replacement.Replacements(review, free)
     replacements.follow()
     undecided = [info for info in candidates if info.name not in review.decisions]
     replacements.propose(release.weigh(review, undecided, replacements.due))

@@ -27,6 +27,8 @@ class Timers:
     closed: float = NEVER
     aboard: frozenset[str] | None = None
     """The UIDs of the pods that it was released with."""
+    begun: bool = False
+    """Some of those have surged, so the saving is settled."""
     awaited: float = NEVER
     """When pods are first due on it, from nodes that are waiting to go."""
     examined: float = 0.0
@@ -142,6 +144,11 @@ class State:
     drains: dict[str, Drain] = field(default_factory=dict)
     failed_moves: dict[str, Failures] = field(default_factory=dict)
     """By workload."""
+    surges: dict[str, tuple[str, float]] = field(default_factory=dict)
+    """By workload: the node that it is surging off, and since when."""
+    detached: frozenset[str] = frozenset()
+    """Those of them that have been seen to."""
+    failed_surges: dict[str, Failures] = field(default_factory=dict)
 
     swaps: tuple[Progress, ...] = ()
     ended_swaps: frozenset[Swap] = frozenset()

@@ -104,7 +104,7 @@ FORECAST_ORDERS: Count = 10
 # Releasing
 
 DISRUPTIBLE: Share = 0.25
-"""Of a workload's pods, so many may be out of service. It is a Deployment's own default."""
+"""No eviction leaves more of a workload's pods out of service. It is a Deployment's own default."""
 POD_STARTUP: Seconds = 600
 """A pod that is not Ready at this age is taken to be broken, and no longer waited for."""
 CLOSING_TIME: Seconds = 2
@@ -114,7 +114,7 @@ DRAIN_PATIENCE: Seconds = 180
 REFUSAL_BACKOFF = Backoff(900, 86_400)
 """Seconds before such a node is tried again, since each try may have had a successor bought for it."""
 MOST_REFUSALS: Count = 3
-"""After this many, no successor is bought for a node until its pods change."""
+"""After this many, no successor is bought for a node until its pods change, and a workload does not surge."""
 WORTH_WAITING: Seconds = 120
 """An empty node is kept for pods that are due on it this soon. Buying it again would cost about as much."""
 LONGEST_REGRET: Seconds = 1800
@@ -127,6 +127,15 @@ MARGIN_BACKOFF = Backoff(1, 1024)
 """Pods for which room must be spare after a failed move, so that none is repeated for ever."""
 MARGIN_LASTS: Seconds = 86_400
 """Then it lapses, since other pods may simply have got to the room first."""
+
+# Surging
+
+SURGE_BINDS: Seconds = 15
+"""By then a ReplicaSet has made a successor, and the scheduler has tried it."""
+LONGEST_SURGE: Seconds = 3600
+"""A successor gets its Deployment's progress deadline, but no more than this."""
+SURGE_BACKOFF = Backoff(60, 6 * 3600)
+"""Seconds for which a workload is left alone after a surge was undone."""
 
 # Replacing
 

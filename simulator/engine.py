@@ -34,6 +34,13 @@ class Outcome:
     unrun: int
     """Jobs that never finished, and replicas that waited so long that they were scaled in first."""
     leases: tuple[Lease, ...]
+    surges: int = 0
+    downtime: float = 0.0
+    """Seconds, summed over Deployments, for which an eviction left one with no Ready pod."""
+
+    @property
+    def moves(self) -> int:
+        return self.evictions + self.surges
 
     @property
     def node_seconds(self) -> float:
@@ -119,6 +126,8 @@ class Simulation:
             waits[math.ceil(0.99 * len(waits)) - 1],
             world.unrun + len(left),
             tuple(leases),
+            world.surges,
+            world.downtime,
         )
 
 

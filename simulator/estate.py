@@ -49,6 +49,8 @@ class Timing(NamedTuple):
     """From that call to the end of billing."""
     planning: float = 1.0
     """From a change in the cluster to Spillway's answer to it."""
+    startup: float = 15.0
+    """From a replica's binding until it is Ready, unless its trace says."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from fleet.model.groups import Group
 from fleet.model.nodes import Node, NodeInfo
 from fleet.model.pods import Pod, PodTemplate
 from fleet.model.snapshot import Snapshot
-from fleet.plan import Plan, ProviderPolicy
+from fleet.plan import Action, Plan, ProviderPolicy
 from fleet.scale_up import bounds
 from fleet.scale_up.choice import Offer, choose
 from fleet.state import State
@@ -125,8 +125,14 @@ class Installation:
             self.observer(snapshot, plan)
         self._set_policy(plan.policy)
         self._mark(plan)
+        surges = [(self.view.find(pod), action) for pod, action in plan.surges]
         for pod, cost in plan.costs:
             self.view.set_cost(pod, cost)
+        for found, action in surges:
+            if found.node and action is Action.DETACH:
+                workloads.detach(world, found)
+            elif found.node:
+                workloads.restore(world, found, action is Action.FINISH)
         self._reserve(plan)
         self._plan_by(max(plan.wake_at, world.now + world.estate.timing.planning))
 
@@ -196,26 +202,31 @@ class View:
             node.view = NodeInfo(known[1], tuple([pod.view or _pod(pod) for pod in node.pods]))
         return node.view
 
-    def set_cost(self, seen: Pod, cost: int | None) -> None:
+    def find(self, seen: Pod) -> SimPod:
         node = self._nodes.get(seen.node)
-        for pod in node.pods if node else self.world.pending:
-            if pod.view is seen:
-                pod.cost, pod.view = cost, amend(seen, cost=cost)
-        if node:
-            node.view = None
+        return next(pod for pod in (node.pods if node else self.world.pending) if pod.view is seen)
+
+    def set_cost(self, seen: Pod, cost: int | None) -> None:
+        pod = self.find(seen)
+        pod.cost, pod.view = cost, amend(seen, cost=cost)
+        if pod.node:
+            pod.node.view = None
 
     def _workloads(self) -> tuple[Workload, ...]:
-        """A Deployment counts the pods of all its ReplicaSets, and has the template of the newest in use."""
+        """A Deployment counts the pods of all its ReplicaSets, and has the template of the newest in use.
+
+        It has the default strategy.
+        """
         replicas: dict[str, int] = {}
         templates: dict[str, PodTemplate] = {}
         for family in self._replica_sets:
             if family.pods or family.name not in templates:
-                replicas[family.name] = replicas.get(family.name, 0) + len(family.pods)
+                replicas[family.name] = replicas.get(family.name, 0) + family.replicas
                 templates[family.name] = family.template
         listed = []
         for owner, template in templates.items():
-            namespace, _, name = owner.rpartition("/")
-            listed.append(Workload(namespace or template.namespace, name, template, replicas[owner]))
+            name, surge = owner.rpartition("/")[2], math.ceil(replicas[owner] / 4)
+            listed.append(Workload(template.namespace, name, template, replicas[owner], max_surge=surge))
         return tuple(listed)
 
 
@@ -228,9 +239,11 @@ def _pod(pod: SimPod) -> Pod:
         node.name if node else "",
         pod.created,
         pod.scheduled if node else 0.0,
-        ready=node is not None,
+        ready=pod.ready,
         unschedulable=node is None,
         cost=pod.cost,
+        ready_since=pod.scheduled + pod.family.startup if pod.ready else 0.0,
+        surge=pod.surge,
     )
     return pod.view
 

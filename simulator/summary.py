@@ -10,7 +10,7 @@ from simulator.comparison import Comparison, Extra
 from simulator.engine import Outcome
 from simulator.trace import Row
 
-COLUMNS = ("Policy", ">Cost", ">Waste", ">Evictions", ">Mean wait", ">p99 wait", ">Unrun")
+COLUMNS = ("Policy", ">Cost", ">Waste", ">Moves", ">Downtime", ">Mean wait", ">p99 wait", ">Unrun")
 SHOWN_MISFITS = 5
 
 
@@ -43,7 +43,9 @@ def _figures(outcome: Outcome) -> dict[str, Any]:
     return {
         "cost": round(outcome.cost, 6),
         "waste": round(outcome.waste, 6),
+        "moves": outcome.moves,
         "evictions": outcome.evictions,
+        "downtime": round(outcome.downtime, 1),
         "wait_mean": round(outcome.wait_mean, 3),
         "wait_p99": round(outcome.wait_p99, 3),
         "unrun": outcome.unrun,
@@ -82,7 +84,8 @@ def table(comparison: Comparison) -> list[list[str]]:
             name,
             money(outcome.cost),
             money(outcome.waste),
-            f"{outcome.evictions:,}",
+            f"{outcome.moves:,}",
+            f"{outcome.downtime:,.0f} s",
             f"{outcome.wait_mean:,.1f} s",
             f"{outcome.wait_p99:,.0f} s",
             f"{outcome.unrun:,}" if unrun else "",

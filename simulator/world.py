@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fleet.core import marks
 from fleet.model.groups import Group, Machine
 from fleet.model.nodes import NodeInfo
-from fleet.model.pods import Pod, PodTemplate
+from fleet.model.pods import Pod, PodTemplate, Surge
 from fleet.plan import NodeMarks
 from simulator.estate import Estate
 
@@ -22,7 +22,7 @@ STARVED = 900.0
 class Family:
     """Pods of one template: a ReplicaSet, or all the jobs of one size."""
 
-    def __init__(self, name: str, template: PodTemplate, groups: frozenset[str]) -> None:
+    def __init__(self, name: str, template: PodTemplate, groups: frozenset[str], startup: float) -> None:
         self.name = name
         self.template = template
         self.groups = groups
@@ -32,6 +32,14 @@ class Family:
         self.job = template.job
         self.pods: dict[SimPod, None] = {}
         self.zones: Counter[str] = Counter()
+        self.startup = 0.0 if self.job or self.placeholder else startup
+        self.detached = self.ready = 0
+        self.down_since = math.inf
+        """When an eviction took its last Ready pod."""
+
+    @property
+    def replicas(self) -> int:
+        return len(self.pods) - self.detached
 
 
 class SimPod:
@@ -44,8 +52,11 @@ class SimPod:
         "family",
         "hint",
         "node",
+        "ready",
         "scheduled",
         "serial",
+        "successor",
+        "surge",
         "view",
         "waited",
     )
@@ -58,6 +69,10 @@ class SimPod:
         self.node: SimNode | None = None
         self.hint: SimNode | None = None
         self.cost: int | None = None
+        self.ready = False
+        self.successor = False
+        """Made by a surge, so nobody waited for it."""
+        self.surge: Surge | None = None
         self.view: Pod | None = None
 
 
@@ -142,21 +157,23 @@ class World:
 
         self.leases: list[Lease] = []
         self.waits: list[float] = []
-        self.jobs = self.evictions = self.unrun = 0
+        self.jobs = self.evictions = self.surges = self.unrun = 0
+        self.downtime = 0.0
 
     def at(self, time: float, action: Callable[[], None]) -> None:
         heapq.heappush(self.events, (time, next(self._order), action))
 
     def family(self, name: str, template: PodTemplate) -> Family:
-        family = Family(name, template, self.estate.groups_for(template))
+        family = Family(name, template, self.estate.groups_for(template), self.estate.timing.startup)
         (self.placeholders if family.placeholder else self.families).append(family)
         return family
 
-    def create(self, family: Family, duration: float = math.inf) -> None:
+    def create(self, family: Family, duration: float = math.inf) -> SimPod:
         pod = SimPod(family, duration)
         family.pods[pod] = None
         self.jobs += family.job
         self._enqueue(pod)
+        return pod
 
     def bind(self, pod: SimPod, node: SimNode) -> None:
         del self.pending[pod]
@@ -167,14 +184,29 @@ class World:
         node.take(pod.family)
         pod.family.zones[node.group.zone] += 1
         self.changed = True
+        serial = pod.serial
         if pod.family.job:
-            serial = pod.serial
             self.at(self.now + pod.duration, lambda: self.delete(pod) if pod.serial == serial else None)
+        if pod.family.startup:
+            self.at(self.now + pod.family.startup, lambda: self._ready(pod) if pod.serial == serial else None)
+        else:
+            self._ready(pod)
 
     def evict(self, pod: SimPod) -> None:
-        self.evictions += not pod.family.placeholder
+        family = pod.family
+        self.evictions += not family.placeholder
+        if pod.ready and family.ready == 1 and not (family.job or family.placeholder):
+            family.down_since = self.now
         self._unbind(pod)
         self._enqueue(pod)
+
+    def detach(self, pod: SimPod, surge: Surge | None) -> None:
+        """Take a pod out of its ReplicaSet's count or, with no `surge`, put it back."""
+        assert pod.node is not None
+        pod.family.detached += (surge is not None) - (pod.surge is not None)
+        pod.surge = surge
+        pod.view = pod.node.view = None
+        self.changed = True
 
     def delete(self, pod: SimPod) -> None:
         family = pod.family
@@ -187,7 +219,9 @@ class World:
             self.changed = self.loosened = True
         del family.pods[pod]
         self.jobs -= family.job
-        if not family.placeholder:
+        if not family.pods:
+            self._recover(family)
+        if not (family.placeholder or pod.successor):
             self.waits.append(pod.waited)
 
     def buy(self, group: Group, count: int, running: bool = False) -> None:
@@ -231,6 +265,17 @@ class World:
         self.opened.append(node)
         self.changed = self.loosened = True
 
+    def _ready(self, pod: SimPod) -> None:
+        if pod.node:
+            pod.ready, pod.view, pod.node.view = True, None, None
+            pod.family.ready += 1
+            self._recover(pod.family)
+            self.changed = True
+
+    def _recover(self, family: Family) -> None:
+        self.downtime += max(0.0, self.now - family.down_since)
+        family.down_since = math.inf
+
     def _enqueue(self, pod: SimPod) -> None:
         pod.serial, pod.created = next(self._serial), self.now
         pod.cost = pod.view = pod.hint = None
@@ -244,6 +289,7 @@ class World:
         del node.pods[pod]
         node.take(pod.family, -1)
         pod.family.zones[node.group.zone] -= 1
-        pod.node = node.view = None
+        pod.family.ready -= pod.ready
+        pod.ready, pod.node, node.view = False, None, None
         self.opened.append(node)
         self.changed = self.loosened = True

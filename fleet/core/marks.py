@@ -28,6 +28,10 @@ WRITER = PREFIX + "writer"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OUR_DELETION_COST = PREFIX + "deletion-cost"
 """Pod annotation repeating the cost we set. A cost that differs from it is someone else's."""
+SURGE = PREFIX + "surge"
+"""Pod annotation while it is detached from its ReplicaSet: the label that it has lost, and when, as JSON."""
+FIRST_TO_GO = -(2**31 - 1)
+"""The deletion cost of a pod whose successor is available."""
 
 PLACEHOLDER = PREFIX + "headroom"
 """Label on placeholder pods and their Deployments; its value names the headroom entry."""
@@ -41,7 +45,7 @@ STEERING = (ELASTIC, LAST)
 BUSY = Taint(TAINT_PREFIX + "busy", "true", "PreferNoSchedule")
 HOT = Taint(TAINT_PREFIX + "hot", "true", "NoSchedule")
 CLOSED = Taint(TAINT_PREFIX + "closed", "true", "NoSchedule")
-"""On a released node that has pods, so that no more arrive to be evicted with them; and in a rollout."""
+"""On a node whose pods are being moved, so that no more arrive to be moved with them; and in a rollout."""
 STARTING = Taint(
     "startup-taint.cluster-autoscaler.kubernetes.io/spillway-starting", "true", "PreferNoSchedule"
 )

@@ -38,9 +38,9 @@ class Blockers:
         blocking = [pod for pod in pods if self._judge(pod, self._autoscaler.strictest)]
         return len(blocking) / (len(pods) or 1)
 
-    def passing(self, info: NodeInfo) -> Why | None:
+    def passing(self, pods: Sequence[Pod]) -> Why | None:
         """A PodDisruptionBudget that has nothing left just now."""
-        for pod in info.evictees if self._budgets else ():
+        for pod in pods if self._budgets else ():
             for budget in self._cover(pod.template):
                 if budget.allowed <= self._spent[budget]:
                     name = f"{budget.namespace}/{budget.name}"
@@ -48,8 +48,8 @@ class Blockers:
                     return Why(Reason.POD_DISRUPTION_BUDGET, text)
         return None
 
-    def spend(self, info: NodeInfo) -> None:
-        for pod in info.evictees if self._budgets else ():
+    def spend(self, pods: Sequence[Pod]) -> None:
+        for pod in pods if self._budgets else ():
             self._spent.update(self._cover(pod.template))
 
     def _cover(self, template: PodTemplate) -> Sequence[Budget]:

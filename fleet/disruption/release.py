@@ -1,7 +1,8 @@
 """Hold and release: which elastic nodes the autoscaler may remove now.
 
 Every elastic node is held unless it can go: it is empty or dead, or its pods fit on nodes that stay and the
-saving has come to outweigh moving them. A move in doubt is made only once stock would make it too.
+saving has come to outweigh moving them. A move in doubt is made only once stock would make it too. Pods
+that can surge leave first, and the node is released with the rest.
 """
 
 from collections.abc import Collection, Sequence
@@ -34,12 +35,13 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
     def turn(info: NodeInfo) -> tuple[object, ...]:
         """Releases under way, then empty nodes, then those that have waited longest for their turn."""
         last = weighing.last(info)
-        urgency = info.name not in replaced, last.released == NEVER, bool(info.evictees)
+        under_way = last.released < NEVER or last.begun
+        urgency = not info.outgoing, info.name not in replaced, not under_way, bool(info.evictees)
         return urgency, last.examined, review.usefulness(info)
 
     why: Why | None
     for info in sorted(candidates, key=turn):
-        if simulation.effort > limit and info.evictees:
+        if simulation.effort > limit and info.evictees and not info.outgoing:
             last, skipped = weighing.last(info), True
             why = last.held or _UNEXAMINED
             state.timers[info.name] = Timers(last.unneeded, last.underused, examined=last.examined, held=why)
@@ -109,9 +111,14 @@ class _Weighing:
         aboard = frozenset([pod.uid for pod in info.evictees])
         joined = last.aboard is not None and not aboard <= last.aboard
         timers.unneeded = now if joined else min(last.unneeded, timers.underused, now)
-        settled = replaced or (last.released <= now and not joined)
+        timers.begun = bool(info.outgoing) or (last.begun and not joined)
+        timers.aboard = aboard if timers.begun else None
+        settled = replaced or timers.begun or (last.released <= now and not joined)
         why = None if settled else self._wait(info, trial.moves, saving, stock)
-        why = why or holds.stopping(review, info) or review.queue(info, stock)
+        surging = review.surges.workloads(info)
+        if not info.outgoing:
+            why = why or (None if timers.begun and surging else holds.stopping(review, info))
+            why = why or review.queue(info, stock)
         if quick and not why:  # In a large cluster, the other orders are tried only when all else is settled.
             full = review.trials.drain([info])
             why = holds.objection(review, info, full, saving) or (None if stock else holds.doubt(full))
@@ -119,11 +126,18 @@ class _Weighing:
             return why
         timers.aboard = aboard
         timers.closed = min(last.closed, now) if marks.CLOSED in info.node.taints else NEVER
-        if replaced:
+        if info.outgoing or surging:
+            if not info.outgoing:
+                review.surges.start(info, is_sealed(info, self._state))
+            pod = next(iter(info.outgoing)) if info.outgoing else review.surges.pods(info)[0]
+            text = f"pod {pod.key} stays until its successor is Ready elsewhere, to save ${info.price:.4f}/h"
+            review.release(info, Reason.SURGING, text, trial.moves)
+        elif replaced:
             review.release(info, Reason.REPLACED, "its cheaper successor is Ready", trial.moves)
         else:
-            code = Reason.CONSOLIDATED if trial.moves else Reason.EMPTY
-            review.release(info, code, f"{_outcome(trial.moves)}, which saves ${saving:.4f}/h", trial.moves)
+            code = Reason.CONSOLIDATED if trial.moves or timers.begun else Reason.EMPTY
+            outcome = "its pods have moved" if timers.begun and not trial.moves else _outcome(trial.moves)
+            review.release(info, code, f"{outcome}, which saves ${saving:.4f}/h", trial.moves)
         return None
 
     def _would_stock(self, info: NodeInfo) -> bool:

@@ -9,6 +9,7 @@ from fleet.core import marks
 from fleet.cost.objective import Move, Valuation
 from fleet.disruption.availability import Availability
 from fleet.disruption.blockers import Blockers
+from fleet.disruption.surge import Surges
 from fleet.disruption.trial import Trial, Trials
 from fleet.model import ca_flags
 from fleet.model.nodes import NodeInfo, pool_of
@@ -25,7 +26,8 @@ class Review:
     ) -> None:
         self.trials, self.valuation, self.blockers, self.state = trials, valuation, blockers, state
         self.simulation, self.snapshot = trials.simulation, trials.simulation.snapshot
-        self.availability = Availability(self.snapshot)
+        self.surges = Surges(self.simulation, blockers, state)
+        self.availability = Availability(self.snapshot, self.surges.workloads)
         self.decisions: dict[str, tuple[str, Why]] = {}
         """Each node's state, and why."""
         self.receiving: dict[str, Pod] = {}
@@ -49,13 +51,14 @@ class Review:
         self.decisions[info.name] = marks.HELD, Why(code, text)
 
     def release(self, info: NodeInfo, code: Reason, text: str, moves: Sequence[Move] = ()) -> None:
-        self.decisions[info.name] = marks.RELEASED, Why(code, text)
+        """A node whose pods are surging stays held, but counts as going in every other way."""
+        self.decisions[info.name] = marks.HELD if code is Reason.SURGING else marks.RELEASED, Why(code, text)
         self.availability.spend(info)
         if info.group and info.node.provider_id not in info.group.leaving:
             self._going[pool_of(info).name] += 1
             if info.node.ready and info.demand.pods:
                 self._drains[pool_of(info).name] += 1
-                self.blockers.spend(info)
+                self.blockers.spend(info.evictees if info.leaving else self._evicted(info))
         if not info.leaving:
             self._totals |= self._utilisation.after(self._totals, [info], moves, ())
         self.commit([info], moves)
@@ -87,7 +90,7 @@ class Review:
     def queue(self, info: NodeInfo, disruptive: bool = False) -> Why | None:
         """Why the node's pods have to wait their turn. `disruptive` says that stock would move them."""
         if not info.demand.pods:
-            return self.blockers.passing(info)
+            return self.blockers.passing(info.evictees)
         pool, availability = pool_of(info), self.availability
         allowed = math.ceil(pool.pace.disruption_budget.of(self._sizes[pool.name]))
         if self._drains[pool.name] >= allowed:
@@ -95,6 +98,12 @@ class Review:
         if self._drains.total() >= ca_flags.MAX_DRAINS:
             text = f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
             return Why(Reason.DISRUPTION_BUDGET, text)
-        risk = availability.lasting(info) or availability.passing(info)
-        risk = availability.recovering(info) if risk and disruptive else risk
-        return self.blockers.passing(info) or risk
+        risk = None if disruptive else availability.lasting(info) or availability.passing(info)
+        wait = (
+            availability.rolling(info) or risk or availability.recovering(info) or self.surges.passing(info)
+        )
+        return self.blockers.passing(self._evicted(info)) or wait
+
+    def _evicted(self, info: NodeInfo) -> list[Pod]:
+        surging = self.surges.workloads(info)
+        return [pod for pod in info.evictees if pod.template.workload not in surging]

@@ -68,7 +68,9 @@ class NodeInfo:
     def __init__(self, node: Node, pods: tuple[Pod, ...] = ()) -> None:
         self.node, self.name, self.pods = node, node.name, pods
         self.daemons = tuple([pod for pod in pods if pod.template.per_node])
-        self.movable = tuple([pod for pod in pods if not (pod.template.per_node or pod.terminating)])
+        tenants = [pod for pod in pods if not (pod.template.per_node or pod.terminating)]
+        self.outgoing = tuple([pod for pod in tenants if pod.outgoing])
+        self.movable = tuple([pod for pod in tenants if not pod.outgoing] if self.outgoing else tenants)
         """The pods that would need another node if this one went, placeholders included."""
         self.evictees = tuple([pod for pod in self.movable if not pod.template.expendable])
         """Those of them that the autoscaler has to find room for."""
@@ -82,7 +84,7 @@ class NodeInfo:
         self.room = Resources(*[max(0, amount) for amount in node.allocatable.minus(self.overhead)])
         """What it offers to pods other than its DaemonSets'."""
         self.needs = total([pod.template.requests for pod in self.evictees])
-        self.demand = total([pod.template.requests for pod in self.movable if not pod.template.placeholder])
+        self.demand = total([pod.template.requests for pod in tenants if not pod.template.placeholder])
         """Requests of real workloads: no DaemonSets and no placeholders."""
         self.usable = node.ready and not node.cordoned
         self.draining = any(taint.key == marks.DRAINING_TAINT for taint in node.taints)

@@ -11,6 +11,8 @@ from fleet.core.constraints import ZONE_LABEL, HostPort, PodTerm, Selector, Spre
 from fleet.core.resources import Extended, Resources
 from fleet.model.autoscaler import Command
 
+REVISION = "pod-template-hash"
+
 
 class Owner(NamedTuple):
     kind: str
@@ -65,13 +67,22 @@ class PodTemplate:
         self.per_node, self.job = self.mirror or kind == "DaemonSet", kind == "Job"
         self.placeholder = marks.PLACEHOLDER in self.labels and self.priority == marks.PLACEHOLDER_PRIORITY
         self.expendable = self.priority < marks.PLACEHOLDER_PRIORITY
-        if kind == "ReplicaSet" and (revision := self.labels.get("pod-template-hash")):
+        if kind == "ReplicaSet" and (revision := self.labels.get(REVISION)):
             kind, name = "Deployment", name.removesuffix(f"-{revision}")
         self.workload = kind and f"{kind} {self.namespace}/{name}"
         self.identity = hash((self.namespace, frozenset(self.labels.items()), self.pod_terms))
         self.lands_back = tolerates(self.tolerations, marks.CLOSED) and not self.placeholder
         keys = [s.topology_key for s in self.spreads] + [t.topology_key for t in self.pod_terms if t.anti]
         self.zone_spread = ZONE_LABEL in keys
+
+
+class Surge(msgspec.Struct, frozen=True):
+    """The stored form of `marks.SURGE`."""
+
+    revision: str
+    at: float
+    writer: str = ""
+    """The replica that detached the pod, and restores it on stopping."""
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -102,6 +113,15 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     """Its persistent volume claims, each as namespace/name."""
     autoscaler: Command | None = None
     """Set if it runs an autoscaler that uses an external provider."""
+    ready_since: float = 0.0
+    owner_uid: str = ""
+    surge: Surge | None = None
+    """Set while it is detached from its ReplicaSet."""
+
+    @property
+    def outgoing(self) -> bool:
+        """A successor stands for it, and it goes once that one is available."""
+        return (self.surge is not None or self.cost == marks.FIRST_TO_GO) and not self.terminating
 
     @property
     def key(self) -> str:

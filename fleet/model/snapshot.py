@@ -72,6 +72,17 @@ class Snapshot:
         return Counter([pod.template.workload for pod in pods])
 
     @cached_property
+    def absent(self) -> dict[str, list[Pod]]:
+        """By workload, the pods that should be Ready and are not."""
+        absent: dict[str, list[Pod]] = {}
+        unready = [pod for info in self.nodes.values() for pod in info.unready if not pod.outgoing]
+        for pod in (*self.pending, *unready):
+            # A Deployment makes a terminating pod's successor at once. A StatefulSet waits for it to end.
+            if (owner := pod.template.owner) and (owner.kind == "StatefulSet" or not pod.terminating):
+                absent.setdefault(pod.template.workload, []).append(pod)
+        return absent
+
+    @cached_property
     def mixes_platforms(self) -> bool:
         """Whether its nodes, or those that could be bought, differ in architecture or operating system."""
         labels = [info.node.labels for info in self.nodes.values()]

@@ -47,6 +47,8 @@ class Claim(NamedTuple):
     """ReadWriteOncePod."""
     deleted: bool = False
     """It stays attached while a pod uses it, but no other pod is bound with it."""
+    shared: bool = False
+    """Pods on several nodes may mount it at once."""
 
 
 class Volume(NamedTuple):

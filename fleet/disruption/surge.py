@@ -1,0 +1,226 @@
+"""Surges: a pod's successor is started before the pod is stopped, so that its workload is never short.
+
+A pod that loses its `pod-template-hash` label goes on serving, while its ReplicaSet makes another. Once that
+one is available, the pod gets its label back with the lowest deletion cost, and the ReplicaSet deletes it. If
+the label comes back sooner, the ReplicaSet deletes the successor instead, so a wrong prediction costs nothing.
+
+A surge is written on its pod, and any replica can end it. A workload surges off one node at a time.
+"""
+
+from collections.abc import Collection, Sequence
+
+from fleet import tuning
+from fleet.core.constraints import HOST_LABEL
+from fleet.disruption.availability import allowance
+from fleet.disruption.blockers import Blockers
+from fleet.model.cluster import Workload
+from fleet.model.nodes import NodeInfo
+from fleet.model.pods import REVISION, Pod
+from fleet.model.reasons import Reason, Why
+from fleet.model.snapshot import Snapshot
+from fleet.plan import Action, Step
+from fleet.scheduling import compatibility
+from fleet.scheduling.simulation import Simulation
+from fleet.state import Failures, State
+
+_REFUSED = "no successor was made, as when a quota or an admission rule forbids one"
+
+
+def obstacle(snapshot: Snapshot, pod: Pod) -> str:
+    """Why a pod can be moved only by an eviction. Empty if it can surge."""
+    template, cluster = pod.template, snapshot.cluster
+    deployment, revisions = snapshot.deployments.get(template.workload), cluster.selected_revisions
+    if not snapshot.config.features.surge:
+        return "features.surge is off"
+    if deployment is None or REVISION not in template.labels or template.placeholder:
+        return "it belongs to no Deployment"
+    if not deployment.max_surge:
+        return "its Deployment's strategy allows no surge"
+    if template.expendable:
+        return "its priority is too low for room to be kept for it"
+    if pod.foreign_cost:
+        return "it has a deletion cost of its own"
+    # The claim of an ephemeral volume is named after its pod, and the successor gets another.
+    claims = (cluster.storage.claims.get(key) for key in pod.claims if not key.startswith(f"{pod.key}-"))
+    if template.inline_disks or template.device_claims or not all(each and each.shared for each in claims):
+        return "it has a volume or a device that two nodes cannot share"
+    if revisions is None:
+        return f"Spillway may not list Services, and one could select it by {REVISION}"
+    if (template.namespace, template.labels[REVISION]) in revisions:
+        return f"a Service selects it by {REVISION}"
+    return ""
+
+
+class Surges:
+    """One pass over the surges."""
+
+    def __init__(self, simulation: Simulation, blockers: Blockers, state: State) -> None:
+        self._simulation, self._blockers, self._state = simulation, blockers, state
+        self._snapshot = simulation.snapshot
+        self._workloads: dict[str, frozenset[str]] = {}
+        self.steps: list[Step] = []
+        self.placing: dict[str, str] = {}
+        """The workloads whose successors may have yet to be bound, each with the node that they leave."""
+
+    def workloads(self, info: NodeInfo) -> frozenset[str]:
+        """Those whose pods would leave a node by a surge. Any other pod is evicted."""
+        if info.name not in self._workloads:
+            pods: dict[str, list[Pod]] = {}
+            for pod in info.evictees:
+                pods.setdefault(pod.template.workload, []).append(pod)
+            self._workloads[info.name] = frozenset([w for w in pods if self._would_surge(info, pods[w])])
+        return self._workloads[info.name]
+
+    def pods(self, info: NodeInfo) -> list[Pod]:
+        return [pod for pod in info.evictees if pod.template.workload in self.workloads(info)]
+
+    def passing(self, info: NodeInfo) -> Why | None:
+        """Why a node's pods cannot surge just now."""
+        snapshot, state = self._snapshot, self._state
+        for workload in sorted(self.workloads(info)):
+            failure, claim = state.failed_surges.get(workload), state.surges.get(workload)
+            if failure and not state.reached(failure.until):
+                return Why(Reason.AVAILABILITY, f"the last move of {workload} was undone: {failure.why}")
+            if claim and claim[0] != info.name:
+                return Why(Reason.AVAILABILITY, f"pods of {workload} are being moved off {claim[0]}")
+            if self._unsettled(workload):
+                wanted = snapshot.deployments[workload].replicas
+                return Why(Reason.AVAILABILITY, f"{workload} does not have just its {wanted} pod(s) Ready")
+        return None
+
+    def start(self, info: NodeInfo, sealed: bool) -> None:
+        """Detach as many of a node's pods as their Deployments allow, once no successor could land on it."""
+        for workload in sorted(self.workloads(info)) if sealed else ():
+            pods = sorted([p for p in info.evictees if p.template.workload == workload], key=lambda p: p.name)
+            since = self._state.surges.setdefault(workload, (info.name, self._state.now))[1]
+            if self._state.reached(since + tuning.SURGE_BINDS):
+                self._fail(workload, _REFUSED)
+                continue
+            most = self._snapshot.deployments[workload].max_surge
+            self.steps += [Step(pod, Action.DETACH) for pod in pods[:most]]
+            self.placing[workload] = info.name
+
+    def follow(self, free: Collection[str]) -> None:
+        """Finish or undo the surges under way. `free` are the nodes that nothing else keeps."""
+        snapshot, state = self._snapshot, self._state
+        outgoing: dict[str, list[Pod]] = {}
+        for pod in (pod for info in snapshot.nodes.values() for pod in info.outgoing):
+            outgoing.setdefault(pod.template.workload, []).append(pod)
+        state.failed_surges = {
+            w: each for w, each in state.failed_surges.items() if w in snapshot.deployments
+        }
+        state.surges = {w: each for w, each in state.surges.items() if w in outgoing or self._awaits(w)}
+        attached: dict[str, list[Pod]] = {workload: [] for workload in outgoing}
+        for pods in (snapshot.pending, *[i.evictees for i in snapshot.nodes.values()]) if outgoing else ():
+            for pod in pods:
+                if pod.template.workload in attached:
+                    attached[pod.template.workload].append(pod)
+        for workload, pods in outgoing.items():
+            state.surges.setdefault(workload, (pods[0].node, state.now))
+            wanted = snapshot.config.features.surge and all(pod.node in free for pod in pods)
+            self._advance(workload, pods, attached[workload], wanted)
+        state.detached = frozenset(outgoing)
+        for name in self.placing.values():
+            self._simulation.close(snapshot.nodes[name])
+
+    def bars_purchases(self) -> bool:
+        """No node is bought for a successor. But nor does another pod wait for one that seems to fit."""
+        if not self.placing:
+            return False
+        takers = self._simulation.next_nodes.takers
+        waiting = {pod.template for pod in self._snapshot.unschedulable}
+        return any(t.workload in self.placing for t in waiting) or not any(any(takers(t)) for t in waiting)
+
+    def _advance(self, workload: str, outgoing: Sequence[Pod], attached: Sequence[Pod], wanted: bool) -> None:
+        snapshot, state = self._snapshot, self._state
+        deployment, (node, seen) = snapshot.deployments.get(workload), state.surges[workload]
+        if deployment is None or deployment.rolling:
+            self.steps += [Step(pod, Action.UNDO) for pod in outgoing]
+            return
+        since = min([seen, *(pod.surge.at for pod in outgoing if pod.surge)])
+        made, late = len(attached) >= deployment.replicas, state.reached(since + _deadline(deployment))
+        if not (detached := [pod for pod in outgoing if pod.surge]):
+            if late or not made:  # The ReplicaSet had a use for them after all.
+                self.steps += [Step(pod, Action.UNDO) for pod in outgoing]
+            return
+        if made and all(pod.ready and snapshot.nodes[pod.node].node.ready for pod in attached):
+            # Times of readiness are cut to whole seconds.
+            newest = max([pod.ready_since for pod in attached], default=0.0) + 1
+            if not deployment.min_ready or state.reached(newest + deployment.min_ready):
+                self.steps += [Step(pod, Action.FINISH) for pod in detached]
+                state.failed_surges.pop(workload, None)
+            return
+        overdue = state.reached(seen + tuning.SURGE_BINDS)
+        if not (overdue or (made and all(pod.node for pod in attached))) and node in snapshot.nodes:
+            self.placing[workload] = node
+        fault = self._fault(detached, attached) or _REFUSED * (overdue and not made)
+        if fault := fault or "its successor was not Ready in time" * late:
+            self._fail(workload, fault)
+        if fault or not wanted:
+            self.steps += [Step(pod, Action.UNDO) for pod in detached]
+
+    def _fault(self, detached: Sequence[Pod], attached: Sequence[Pod]) -> str:
+        snapshot = self._snapshot
+        if any(pod.unschedulable for pod in attached):
+            return "its successor found no room"
+        starting = [snapshot.nodes[pod.node] for pod in attached if pod.node and not pod.ready]
+        safe = (pod for pod in detached if not compatibility.is_spot(snapshot.nodes[pod.node]))
+        if any(map(compatibility.is_spot, starting)) and any(
+            compatibility.kept_off_spot(snapshot, p) for p in safe
+        ):
+            return "its successor landed on Spot"
+        return ""
+
+    def _fail(self, workload: str, why: str) -> None:
+        """An undo takes some passes, and counts once."""
+        state, last = self._state, self._state.failed_surges.get(workload, Failures(0, 0.0))
+        if state.now >= last.until:
+            until = state.now + tuning.SURGE_BACKOFF.after(last.times + 1)
+            state.failed_surges[workload] = Failures(last.times + 1, until, why)
+
+    def _awaits(self, workload: str) -> bool:
+        """Whether we have asked for its pods to be detached, and have yet to see them so."""
+        state = self._state
+        return (
+            workload not in state.detached and state.now < state.surges[workload][1] + 2 * tuning.SURGE_BINDS
+        )
+
+    def _unsettled(self, workload: str) -> int:
+        """How far its Ready pods are from the number that it asks for."""
+        snapshot = self._snapshot
+        odd = abs(snapshot.replicas[workload] - snapshot.deployments[workload].replicas)
+        return odd + len(snapshot.absent.get(workload, ()))
+
+    def _would_surge(self, info: NodeInfo, pods: Sequence[Pod]) -> bool:
+        snapshot, template = self._snapshot, pods[0].template
+        if any(obstacle(snapshot, pod) for pod in pods):
+            return False
+        if info.name in self._blockers.lasting and self._blockers.share(pods):
+            return False
+        workload, size = template.workload, snapshot.deployments[template.workload].replicas
+        failure = self._state.failed_surges.get(workload, Failures(0, 0.0))
+        if failure.why == _REFUSED and failure.times >= tuning.MOST_REFUSALS and snapshot.now < failure.until:
+            return False
+        # The scheduler counts a detached pod, so its successor tends to another zone. An eviction that
+        # leaves the workload well served is better then, as it is when a broken pod bars any surge.
+        wide = [each for each in template.pod_terms if each.topology_key != HOST_LABEL]
+        required = any(each.required for each in (*template.spreads, *wide))
+        broken = any(p.created < snapshot.now - tuning.POD_STARTUP for p in snapshot.absent.get(workload, ()))
+        if required or broken or template.zone_spread or snapshot.replicas[workload] != size:
+            harmless = len(pods) == 1 and self._unsettled(workload) < allowance(size)
+            if harmless and not self._blockers.passing(pods):
+                return False
+        return not required or self._keeps_rules(info, pods[0])
+
+    def _keeps_rules(self, info: NodeInfo, pod: Pod) -> bool:
+        """Whether a successor has somewhere to go, and only where it could also go once the pod has gone."""
+        simulation = self._simulation
+        with simulation.attempt():
+            simulation.close(info)
+            beside = set(simulation.feasible(pod))
+            simulation.drain(info)
+            return bool(beside) and beside.issubset(simulation.feasible(pod))
+
+
+def _deadline(deployment: Workload) -> float:
+    return min(deployment.deadline, tuning.LONGEST_SURGE + deployment.min_ready)
