@@ -220,7 +220,8 @@ def main(
             )
             click.echo(
                 f"  {policy:<17}{got.cost:9.2f}{got.waste:9.2f}{got.moves:7}{got.downtime:8.0f}"
-                f"{got.wait_mean:8.1f}{got.wait_p99:8.0f}{got.unrun:7}{time.process_time() - began:7.1f}  {got.setting}"
+                f"{got.wait_mean:8.1f}{got.wait_p99:8.0f}{got.unrun:7}{time.process_time() - began:7.1f}"
+                f"  {got.setting}"
             )
         if "spillway" in outcomes:
             click.echo("\n".join(f"    {line}" for line in verdicts(name, outcomes)))

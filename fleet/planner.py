@@ -8,7 +8,7 @@ from fleet.capacity.utilisation import Utilisation
 from fleet.core import marks
 from fleet.core.constraints import Taint
 from fleet.core.marks import Annotations
-from fleet.cost import churn, lower_bound, pod_mix
+from fleet.cost import churn, lower_bound, moves, pod_mix
 from fleet.cost.objective import Valuation
 from fleet.disruption import eviction_backoff, holds, release, replacement, reservations
 from fleet.disruption.blockers import Blockers
@@ -38,10 +38,11 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     rates = lower_bound.shadow_rates(overflow, lower_bound.market(next_nodes))
     pod_mix.observe(snapshot, state, next_nodes)
     churn.observe(snapshot, state, rates)
+    moves.observe(snapshot, state)
     purchases.note_orders(snapshot, state)
-    pinned = blockers.share(snapshot.pending)
+    pinned, moved = blockers.share(snapshot.pending), moves.shares(snapshot, state)
     look_ahead, reserving = config.features.look_ahead, bool(config.headroom)
-    valuation = Valuation(next_nodes, rates, state.mix, state.churn, look_ahead, reserving, pinned)
+    valuation = Valuation(next_nodes, rates, state.mix, state.churn, look_ahead, reserving, pinned, moved)
 
     # Where pods should go.
     old, successors = replacement.resume(snapshot, state)

@@ -95,6 +95,11 @@ class Churn(NamedTuple):
     at: float = NEVER
 
 
+class Moved(NamedTuple):
+    pods: float = 0.0
+    at: float = 0.0
+
+
 class UsageRecord(NamedTuple):
     created: float
     capacity: Resources
@@ -128,6 +133,10 @@ class State:
     """A sample of the history, taken at `counted`, when the cluster ran so many pods."""
     counted: tuple[float, int] = (-NEVER, 0)
     churn: Churn = field(default_factory=Churn)
+    moved: dict[str, Moved] = field(default_factory=dict)
+    """By workload: a fading count of its moves."""
+    moving: frozenset[str] = frozenset()
+    """The UIDs of the pods in mid-move, which have been counted."""
     grade_rates: Rates = field(default_factory=Rates)
     layer_turn: int = 0
 

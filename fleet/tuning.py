@@ -66,7 +66,15 @@ RESTLESS: Share = 0.4
 # Valuation
 
 MOVE_COST: Dollars = 0.0005
-"""What evicting one pod is taken to cost, before a pool's thrift."""
+"""What moving one pod is taken to cost at the least, and always where a pool states its thrift."""
+SLOW_START: Seconds = 300
+"""Moving a pod that takes this long to become Ready costs twice as much."""
+MOVE_MEMORY: Seconds = 6 * 3600
+"""A workload's moves fade over this time."""
+MOVED_AGAIN: Factor = 20
+"""What is added to the cost of a move for each time that the workload's pods have lately been moved."""
+MOVED_IN_VAIN: Factor = 20
+"""What is added where replicas come and go all the time, so that a scale-in would soon have done it free."""
 LEAST_SAVING: Share = 0.03
 """No pod is moved, and no batch split, to save less of a node's price."""
 HORIZON: Hours = 3

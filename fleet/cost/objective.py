@@ -5,14 +5,14 @@ best. They are the cluster's own average pod, so CPU with no memory beside it, o
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fleet import tuning
-from fleet.config.pools import Pace, Pool
+from fleet.config.pools import Pool
 from fleet.core.resources import NOTHING, Rates, Resources
-from fleet.model.nodes import NodeInfo
+from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Pod
 from fleet.scheduling.allocatable import NextNodes
 from fleet.scheduling.simulation import SimulatedNode
@@ -49,6 +49,8 @@ class Valuation:
     """Headroom is kept, so nodes are bought before the pods that will use them are known."""
     pinned: float = 0.0
     """The share of the pending pods that will never be moved once they run."""
+    moved: Mapping[str, float] = field(default_factory=dict)
+    """By workload, how many times each of its pods has lately been moved."""
     _averages: dict[object, _AveragePod] = field(default_factory=dict, compare=False, repr=False)
 
     # Nodes and room
@@ -81,14 +83,28 @@ class Valuation:
         churn = self.churn
         return min(tuning.HORIZON, 2 * churn.size / churn.speed if churn.speed else math.inf)
 
-    def pace(self, pool: Pool) -> Pace:
-        """A pool's pace, with its default waits cut short where it has long been churning."""
-        restless = self.churn.unrest > tuning.RESTLESS and pool.name in self.churn.changed
-        return pool.pace_at(min(1.0, self.life / tuning.LEISURELY) ** 2 if restless else 1.0)
+    def idle_time(self, pool: Pool) -> float:
+        """A pool's idle time, with the default cut short where it has long been churning."""
+        stated = pool.workload_class or pool.idle_time is not None
+        leisure = min(1.0, self.life / tuning.LEISURELY) ** 2 if self._is_restless(pool) else 1.0
+        return pool.pace.idle_time * (1.0 if stated else leisure)
 
-    def disruption(self, info: NodeInfo, pace: Pace) -> float:
-        """The cost of moving a node's pods."""
-        return tuning.MOVE_COST * info.demand.pods / pace.thrift
+    def disruption(self, info: NodeInfo) -> float:
+        """The cost of moving a node's pods. A stated thrift prices them all alike."""
+        pool = pool_of(info)
+        pods = [pod for pod in info.movable if not pod.template.placeholder]
+        in_vain = tuning.MOVED_IN_VAIN * self._is_restless(pool)
+        weight = len(pods) if pool.thrift else sum([self._weight(pod, in_vain) for pod in pods])
+        return tuning.MOVE_COST * weight / pool.pace.thrift
+
+    def _weight(self, pod: Pod, in_vain: float) -> float:
+        # A pod that has once failed its probe has been Ready for less time than it seems to have taken.
+        startup = pod.ready_since - pod.scheduled
+        slowness = startup / tuning.SLOW_START if 0 < startup < tuning.POD_STARTUP else 0.0
+        return (1 + slowness) * (1 + in_vain + tuning.MOVED_AGAIN * self.moved.get(pod.template.workload, 0.0))
+
+    def _is_restless(self, pool: Pool) -> bool:
+        return self.churn.unrest > tuning.RESTLESS and pool.name in self.churn.changed
 
     def lost_work(self, info: NodeInfo, now: float) -> float:
         """The dollars spent so far on a node's Jobs, except those that say they are safe to evict."""

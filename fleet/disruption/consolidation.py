@@ -168,7 +168,7 @@ def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequenc
         musts[info] = {takers[pod.template, pod.claims] for pod in stuck}
         # A swap is never hurried: the faster demand changes, the less time it has to pay.
         lost = valuation.lost_work(info, review.state.now)
-        moving[info] = valuation.disruption(info, pool_of(info).pace) + lost
+        moving[info] = valuation.disruption(info) + lost
     singles = [_Purchase(n.info.price, n.free, pool_of(n.info).priority, (n.info.group_id,)) for n in new]
     limit = review.snapshot.config.limits.spot
     staying = None if limit is None else holds.staying_cores(review)

@@ -151,13 +151,13 @@ class _Weighing:
     def _wait(self, info: NodeInfo, moves: Sequence[Move], saving: float, stock: bool) -> Why | None:
         """The timer that still runs for a node that could go. `stock` leaves only those that are stated."""
         state, valuation, pool = self._state, self._review.valuation, pool_of(info)
-        since, pace = state.timers[info.name].unneeded, valuation.pace(pool)
+        since, idle_time = state.timers[info.name].unneeded, valuation.idle_time(pool)
         if (lost := valuation.lost_work(info, state.now)) > saving * tuning.JOB_PAYBACK / 3600:
             return Why(Reason.JOB, f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
         patient = pool.thrift or pool.workload_class or not stock
-        cost = valuation.disruption(info, pace) + valuation.regret(info, moves, saving) if patient else 0.0
-        cooled = info.node.created + pace.cooldown
-        due = max(since + max(pace.idle_time, info.asked_idle_time, patience(cost, saving)), cooled)
+        cost = valuation.disruption(info) + valuation.regret(info, moves, saving) if patient else 0.0
+        cooled = info.node.created + pool.pace.cooldown
+        due = max(since + max(idle_time, info.asked_idle_time, patience(cost, saving)), cooled)
         if not state.reached(due):
             self._await(info, moves, due)
             wait = quantity.show_seconds(due - since)

@@ -2,7 +2,7 @@
 
 A pod that loses its `pod-template-hash` label goes on serving, while its ReplicaSet makes another. Once that
 one is available, the pod gets its label back with the lowest deletion cost, and the ReplicaSet deletes it. If
-the label comes back sooner, the ReplicaSet deletes the successor instead, so a wrong prediction costs nothing.
+the label comes back sooner, the ReplicaSet deletes the successor instead, and no harm is done.
 
 A surge is written on its pod, and any replica can end it. A workload surges off one node at a time.
 """
@@ -204,7 +204,7 @@ class Surges:
         # The scheduler counts a detached pod, so its successor tends to another zone. An eviction that
         # leaves the workload well served is better then, as it is when a broken pod bars any surge.
         wide = [each for each in template.pod_terms if each.topology_key != HOST_LABEL]
-        required = any(each.required for each in (*template.spreads, *wide))
+        required = any(each.required for each in template.spreads) or any(each.required for each in wide)
         broken = any(p.created < snapshot.now - tuning.POD_STARTUP for p in snapshot.absent.get(workload, ()))
         if required or broken or template.zone_spread or snapshot.replicas[workload] != size:
             harmless = len(pods) == 1 and self._unsettled(workload) < allowance(size)
