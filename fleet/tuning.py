@@ -113,6 +113,8 @@ FORECAST_ORDERS: Count = 10
 
 DISRUPTIBLE: Share = 0.25
 """No eviction leaves more of a workload's pods out of service. It is a Deployment's own default."""
+EVICTED_AT_ONCE: Count = 1
+"""Of a workload's Ready pods. Nothing has shown yet that their successors will start."""
 POD_STARTUP: Seconds = 600
 """A pod that is not Ready at this age is taken to be broken, and no longer waited for."""
 CLOSING_TIME: Seconds = 2

@@ -22,7 +22,9 @@ def _stays_on_loopback():
 @pytest.fixture
 def replicated(monkeypatch):
     """Plan as if every workload had Ready replicas to spare, beyond the few that the test builds."""
-    monkeypatch.setattr("fleet.disruption.availability._allowance", lambda size: size)
+    monkeypatch.setattr("fleet.disruption.availability.allowance", lambda size: size)
+    monkeypatch.setattr("fleet.disruption.availability.Availability.recovering", lambda *_: None)
+    monkeypatch.setattr("fleet.tuning.EVICTED_AT_ONCE", 1000)
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ def observe(snapshot: Snapshot, state: State) -> None:
     evicted = (pod for info in snapshot.elastic if info.draining and info.node.ready for pod in info.evictees)
     pods = [*evicted, *(pod for info in snapshot.elastic for pod in info.outgoing)]
     if new := [pod for pod in pods if pod.uid not in state.moving and not pod.template.placeholder]:
-        state.moved = {w: each for w, each in state.moved.items() if lately(each, state.now) > tuning.NEGLIGIBLE}
+        state.moved = {
+            w: each for w, each in state.moved.items() if lately(each, state.now) > tuning.NEGLIGIBLE
+        }
     for workload in (pod.template.workload for pod in new):
         before = lately(state.moved.get(workload, Moved()), state.now)
         state.moved[workload] = Moved(before + 1, state.now)

@@ -101,7 +101,9 @@ class Valuation:
         # A pod that has once failed its probe has been Ready for less time than it seems to have taken.
         startup = pod.ready_since - pod.scheduled
         slowness = startup / tuning.SLOW_START if 0 < startup < tuning.POD_STARTUP else 0.0
-        return (1 + slowness) * (1 + in_vain + tuning.MOVED_AGAIN * self.moved.get(pod.template.workload, 0.0))
+        return (1 + slowness) * (
+            1 + in_vain + tuning.MOVED_AGAIN * self.moved.get(pod.template.workload, 0.0)
+        )
 
     def _is_restless(self, pool: Pool) -> bool:
         return self.churn.unrest > tuning.RESTLESS and pool.name in self.churn.changed

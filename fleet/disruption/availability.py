@@ -50,7 +50,8 @@ class Availability:
             elif template.owner is None:
                 return Why(Reason.AVAILABILITY, f"pod {pod.key} has no controller to recreate it")
         for workload, pods in info.replicas.items():
-            if workload not in surging and pods > min(1, allowance(size := self._size(workload))):
+            size = self._size(workload)
+            if workload not in surging and pods > min(tuning.EVICTED_AT_ONCE, allowance(size)):
                 return Why(Reason.AVAILABILITY, f"it runs {pods} of the {size} pod(s) of {workload}")
         return None
 
@@ -68,7 +69,7 @@ class Availability:
         return None
 
     def recovering(self, info: NodeInfo) -> Why | None:
-        """Even where stock's rule allows a disruptive drain, it waits for the one before to be made good."""
+        """Even where stock's rule allows a drain, it waits for the one before to be made good."""
         since = self._snapshot.now - tuning.POD_STARTUP
         for workload in self._serving(info):
             absent = self._snapshot.absent.get(workload, ())

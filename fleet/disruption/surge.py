@@ -207,7 +207,7 @@ class Surges:
         required = any(each.required for each in template.spreads) or any(each.required for each in wide)
         broken = any(p.created < snapshot.now - tuning.POD_STARTUP for p in snapshot.absent.get(workload, ()))
         if required or broken or template.zone_spread or snapshot.replicas[workload] != size:
-            harmless = len(pods) == 1 and self._unsettled(workload) < allowance(size)
+            harmless = len(pods) <= min(tuning.EVICTED_AT_ONCE, allowance(size) - self._unsettled(workload))
             if harmless and not self._blockers.passing(pods):
                 return False
         return not required or self._keeps_rules(info, pods[0])

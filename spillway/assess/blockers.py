@@ -10,6 +10,7 @@ import msgspec
 from fleet.core import marks
 from fleet.disruption.availability import Availability
 from fleet.disruption.blockers import Blockers
+from fleet.disruption.surge import obstacle
 from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Owner, Pod, PodTemplate
 from fleet.model.reasons import Reason, Why
@@ -52,10 +53,14 @@ def causes(snapshot: Snapshot, plan: Plan) -> dict[str, dict[Cause, str]]:
     pods = {pod.template: pod for info in snapshot.elastic for pod in info.evictees}
     singly = copy.copy(snapshot)
     singly.elastic = [snapshot.nodes[pod.node].but(name=pod.uid, evictees=(pod,)) for pod in pods.values()]
-    blockers, availability = Blockers(singly), Availability(snapshot)
+
+    def surging(info: NodeInfo) -> set[str]:
+        return {pod.template.workload for pod in info.evictees if not obstacle(snapshot, pod)}
+
+    blockers, availability = Blockers(singly), Availability(snapshot, surging)
     by_template = {}
     for (template, pod), alone in zip(pods.items(), singly.elastic, strict=True):
-        whys = filter(None, (blockers.lasting.get(pod.uid), blockers.passing(alone)))
+        whys = filter(None, (blockers.lasting.get(pod.uid), blockers.passing(alone.evictees)))
         by_template[template] = {Cause(why.code, _subject(why, [pod])): why.text for why in whys}
 
     def of(info: NodeInfo) -> Iterator[tuple[Cause, str]]:

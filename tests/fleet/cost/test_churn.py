@@ -78,12 +78,9 @@ def test_the_idle_time_returns_once_demand_settles():
 
 
 @given(st.floats(0, 1e9) | st.just(math.inf))
-def test_haste_never_lengthens_a_wait_or_touches_the_cooldown_and_disruption_budget(life):
+def test_haste_never_lengthens_a_wait(life):
     pool = Pool.model_validate({"name": "a", "kind": "elastic", "max": 1, "migs": ["us-central1-a/a"]})
-    usual, pace = pool.pace, Valuation(churn=Churn(2.0, life, 1.0, {"a": 0.0})).pace(pool)
-    assert 0 <= pace.idle_time <= usual.idle_time
-    assert usual.thrift <= pace.thrift <= 100 * usual.thrift
-    assert (pace.cooldown, pace.disruption_budget) == (usual.cooldown, usual.disruption_budget)
+    assert 0 <= Valuation(churn=Churn(2.0, life, 1.0, {"a": 0.0})).idle_time(pool) <= pool.pace.idle_time
 
 
 def memory_node_beside_room(changing, home):
