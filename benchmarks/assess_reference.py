@@ -2,9 +2,9 @@
 
     python -m benchmarks.assess_reference --autoscaler PATH --seeds 1 2
 
-The services rise to their first peak under the stock autoscaler, then fall to a lower one,
-and stock removes what it will. The cluster is then assessed, and handed as it is to Spillway. The control
-plane and the autoscaler are real; Compute Engine, the kubelets and the disk driver are stand-ins.
+The services rise to their peak under the stock autoscaler, then fall to the level of the day's end, and stock
+removes what it will. The cluster is then assessed, and handed as it is to Spillway. The control plane and the
+autoscaler are real; Compute Engine, the kubelets and the disk driver are stand-ins.
 Exits with 1 if a prediction is further off.
 """
 
@@ -21,7 +21,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.reference import manifests, runner
-from benchmarks.reference.day import BUSY, SERVICES, generate
+from benchmarks.reference.day import SERVICES, generate
 from benchmarks.reference.record import SPILLWAY, STOCK
 from sandbox import guard
 from spillway import dump_file, remote
@@ -45,6 +45,8 @@ def trial(seed, options, index):
 
     with World(folder, options.autoscaler) as world:
         runner._furnish(world, day, STOCK)
+        for pool in world.config["pools"]:
+            pool["price"] = prices[pool["name"]]
         runner._start(world, day.timers, STOCK)
         _loosen(world, day)
         before, predictions = bill(), _assess(world)
@@ -61,13 +63,12 @@ def _loosen(world, day):
     """Jobs are left out, since they would end before Spillway had settled."""
     lasting = [each for each in day.workloads.values() if each.kind in (*SERVICES, "DaemonSet")]
     for each in lasting:
-        early = (step for step in day.steps if step.subject == each.name and step.at <= day.length / 4)
-        manifests.create(world, each, max([step.replicas for step in early], default=0))
+        manifests.create(world, each, max(step.replicas for step in day.steps if step.subject == each.name))
     possible = [each for each in lasting if each.kind in SERVICES and not each.impossible]
     _wait_for_pods(world, possible)
     for each in lasting:
         if each.kind in SERVICES:
-            replicas = day.replicas(each.name, 0.85 * BUSY / day.speed) * (each.name != "campaign")
+            replicas = day.replicas(each.name, day.length)
             world.scale(each.name, replicas, each.namespace, f"{each.kind.lower()}s")
     _wait_for_pods(world, possible)
     last, since = None, time.monotonic()

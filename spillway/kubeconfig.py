@@ -31,7 +31,7 @@ def connect(kubeconfig: str | None, context: str | None) -> "Kube":
     path = kubeconfig or os.environ.get("KUBECONFIG") or (usual if usual.exists() or context else None)
     try:
         settings = Kubernetes.model_construct(kubeconfig=path and Path(path).expanduser())
-        found = kube.connect(settings, context) if context else kube.connect(settings)  # type: ignore[call-arg]
+        found = kube.connect(settings, context)
     except kube.KubeError as error:
         raise BadInput(f"{error}; check its path and its context") from None
     if found is None:

@@ -133,7 +133,7 @@ def _nodes(
             name,
             info.pool.name if info.pool else from_nodes.pool_name(info.node),
             info.pool.kind if info.pool else "unmanaged",
-            of.type + f" + {of.capacity.gpu} {of.gpu_type}" * bool(of.gpu_type) if of else "",
+            of.type + f" + {of.gpu_type}" * bool(of.gpu_type) if of else "",
             bool(of and of.spot),
             from_nodes.zone_of(info.node),
             round(of.price, 6) if of else 0.0,

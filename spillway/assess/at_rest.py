@@ -34,10 +34,14 @@ def at_rest(snapshot: Snapshot) -> Snapshot:
         cluster,
         nodes=nodes,
         pending=_pods(cluster.pending, now),
-        deployments=tuple(each._replace(rolling=False) for each in cluster.deployments),
+        deployments=tuple(
+            each._replace(rolling=False, replicas=snapshot.replicas[name]) if each.rolling else each
+            for name, each in snapshot.deployments.items()
+        ),
         # A budget that allows one eviction allows them all in turn.
         budgets=tuple(b._replace(allowed=_ANY_NUMBER) if b.allowed else b for b in cluster.budgets),
         usage={},
+        paused_until=0.0,
     )
     return Snapshot(_timeless(snapshot.config, now), groups, cluster, now)
 
@@ -49,11 +53,15 @@ def changed(section: S, **fields: Any) -> S:
 
 
 def _timeless(config: Config, now: float) -> Config:
-    pools = tuple(changed(pool, min=schedules.minimum(pool, now), schedules=()) for pool in config.pools)
+    """Schedules stay as they are now. Freezes end, and rolls replace like with like, so neither counts."""
+    never = {"schedules": (), "freezes": (), "roll": False, "max_age": None}
+    pools = tuple(changed(pool, min=schedules.minimum(pool, now), **never) for pool in config.pools)
     due = (
         h for h in config.headroom if not h.schedules or any(schedules.is_open(s, now) for s in h.schedules)
     )
-    return changed(config, pools=pools, headroom=tuple(changed(h, schedules=()) for h in due), load=None)
+    return changed(
+        config, pools=pools, headroom=tuple(changed(h, schedules=()) for h in due), freezes=(), load=None
+    )
 
 
 def _node(snapshot: Snapshot, plain: NodeInfo, info: NodeInfo) -> NodeInfo:

@@ -34,6 +34,7 @@ REMEDIES = {
     Reason.MINIMUM: "Lower the pool's min, or that of its schedule.",
     Reason.UTILISATION: "Raise the threshold of the pool's utilisation rule.",
     Reason.INCOMPATIBLE: "State the pod's kubernetes.io/arch in a node affinity, or taint the other nodes.",
+    Reason.SPOT: "Taint the Spot pools or, if it can bear preemption, relax keep_off_spot or limits.spot.",
     Reason.IN_USE: "Turn features.bring_home on.",
     Reason.DISRUPTION_BUDGET: "Raise the pool's disruption_budget.",
     Reason.GROUP_PROBLEM: "Run `spillway doctor`, which says how to mend the MIG.",
@@ -71,7 +72,7 @@ def causes(snapshot: Snapshot, plan: Plan) -> dict[str, dict[Cause, str]]:
             decided and decided.code is Reason.SCALE_DOWN_DISABLED
         ):
             yield Cause(decided.code, f"pool {pool_of(info).name}"), decided.text
-        elif decided and decided.code is Reason.INCOMPATIBLE:
+        elif decided and decided.code in (Reason.INCOMPATIBLE, Reason.SPOT):
             yield Cause(decided.code, _subject(decided, info.movable)), decided.text
         if (why := availability.lasting(info)) and not any(p.template.owner is None for p in info.evictees):
             yield Cause(why.code, _subject(why, info.movable)), why.text
@@ -117,7 +118,7 @@ def remedied(snapshot: Snapshot) -> Snapshot:
     ]
     config = snapshot.config
     pools = tuple(changed(pool, min=0, utilisation=None, disruption_budget=None) for pool in config.pools)
-    features = changed(config.features, bring_home=True, hold_and_release=True)
+    features = changed(config.features, bring_home=True, hold_and_release=True, keep_off_spot=False)
     flags = (*(config.autoscaler.flags or ()), "--scale-down-enabled=true")
     config = changed(
         config, pools=pools, features=features, autoscaler=changed(config.autoscaler, flags=flags)

@@ -70,6 +70,7 @@ class Forward:
         self.snapshot, self.plan, self.steps = at_rest(snapshot), Plan(), list[Step]()
         self._hurry, self._state, self._serial = hurry, State(), itertools.count(1)
         self._nodes, self._pending = dict(self.snapshot.cluster.nodes), self.snapshot.cluster.pending
+        self._swapping = False
         self._groups = {group.id: group for group in self.snapshot.given_groups}
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> bool:
@@ -78,7 +79,7 @@ class Forward:
         while True:
             now = self.snapshot.now
             if self._hurry:
-                self._skip_waits(disruptive=quiet > 0)
+                self._skip_waits(quiet)
             self.plan, self._state = planner.plan(self.snapshot, self._state)
             if self._carry_out():
                 changed_at, quiet, then = now, 0, now + TICK
@@ -89,20 +90,21 @@ class Forward:
                     return True
                 quiet += 1
                 soonest = now + max(QUIET * self._hurry, TICK, (now - changed_at) / 4)
-                then = min(max(soonest, self.plan.wake_at), now + QUIET)
+                then = now + TICK if self._state.swaps else min(max(soonest, self.plan.wake_at), now + QUIET)
             cluster = replace(self.snapshot.cluster, nodes=dict(self._nodes), pending=self._pending)
             self.snapshot = Snapshot(self.snapshot.config, list(self._groups.values()), cluster, then)
             if stop():
                 return False
 
-    def _skip_waits(self, disruptive: bool) -> None:
-        """As if each node had long been unneeded, and each swap on offer. Gentle moves still go first."""
+    def _skip_waits(self, quiet: int) -> None:
+        """As if each node had long been unneeded. Swaps, then disruptive drains, wait for a quiet pass."""
         state, past = self._state, self.snapshot.now - LONGEST_WAIT
         for info in self.snapshot.elastic:
             timers = state.timers.get(info.name, Timers())
-            state.timers[info.name] = replace(timers, unneeded=past, underused=past if disruptive else NEVER)
-            state.offered[info.name] = past
-        state.searched_at = past
+            state.timers[info.name] = replace(timers, unneeded=past, underused=past if quiet > 1 else NEVER)
+        self._swapping = self._swapping or quiet > 0
+        state.offered = dict.fromkeys(state.timers, past) if self._swapping else {}
+        state.searched_at, state.ripe_at = past if self._swapping else self.snapshot.now, NEVER
 
     def _carry_out(self) -> bool:
         """Whether anything changed."""
