@@ -128,6 +128,7 @@ def _settle(world, day, deadline):
 
 def _is_waiting(world):
     data = remote.fetch_dump(remote.locate(f"http://{world.replica.address('http')}", None))
+    (world.folder / "dump.json.gz").write_bytes(data)
     state = dump_file.read(io.BytesIO(data)).state
     held = {timers.held.code for timers in state.timers.values() if timers.held}
     return bool(state.offered or state.swaps or held & _UNDER_WAY)

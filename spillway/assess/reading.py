@@ -1,7 +1,9 @@
 """A cluster as it stands, from its API server or from saved objects, and what had to be assumed of it."""
 
+import math
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -14,6 +16,7 @@ from controllers.kube import Kube, KubeError, Page
 from controllers.view import NODES, PODS, View
 from fleet.model.autoscaler import Command
 from fleet.model.cluster import Cluster, Workload
+from fleet.model.pods import Pod
 from spillway.assess.saved import Objects
 from spillway.terminal import counted, some
 
@@ -21,7 +24,8 @@ _UNKNOWN_VOLUMES = "a pod with a volume moves only within its zone, to a machine
 ASSUMED = {
     "poddisruptionbudgets": "no budget keeps a pod from being moved",
     "daemonsets": "a new node runs the DaemonSet pods that the present ones do",
-    "deployments": "no pod can be moved by starting its successor first",
+    "deployments": "each Deployment has the default strategy, which lets a pod's successor start first",
+    "services": "no Service selects pods by pod-template-hash",
     "persistentvolumeclaims": _UNKNOWN_VOLUMES,
     "persistentvolumes": _UNKNOWN_VOLUMES,
     "storageclasses": _UNKNOWN_VOLUMES,
@@ -113,6 +117,10 @@ def read(source: Kube | Objects) -> Reading:
         daemons = {p.template.workload: p.template for p in pods if p.template.per_node}.values()
         found = (Workload(each.namespace, each.owner.name, each) for each in daemons if each.owner)
         cluster = replace(cluster, daemon_sets=tuple(found))
+    if "deployments" in missing:
+        cluster = replace(cluster, deployments=tuple(_deployments(pods)))
+    if "services" in missing:
+        cluster = replace(cluster, selected_revisions=frozenset())
 
     warnings = []
     if odd := [each for informer in view.informers for each in informer.odd.values()]:
@@ -125,6 +133,15 @@ def read(source: Kube | Objects) -> Reading:
         warnings += _gaps(cluster, {pod.template.namespace for pod in pods}, view)
     release = max(lists.versions, key=lambda version: int(version[2:]), default="")
     return Reading(cluster, at, next(iter(lists.commands), Command(release, ())), missing, warnings)
+
+
+def _deployments(pods: list[Pod]) -> Iterator[Workload]:
+    templates = [pod.template for pod in pods if not pod.terminating]
+    sizes = Counter([template.workload for template in templates])
+    for workload, template in {template.workload: template for template in templates}.items():
+        if workload.startswith("Deployment "):
+            name, size = workload.partition("/")[2], sizes[workload]
+            yield Workload(template.namespace, name, template, size, max_surge=math.ceil(size / 4))
 
 
 def _gaps(cluster: Cluster, namespaces: set[str], view: View) -> Iterator[str]:
