@@ -22,7 +22,7 @@ PODS_PER_NODE, DAEMON_SETS, REPLICAS = 30, 3, 45
 CORES = (8, 16, 32)
 RESOURCES = ("nodes", "pods", "poddisruptionbudgets", "daemonsets", "deployments")
 RESOURCES += ("persistentvolumeclaims", "persistentvolumes", "storageclasses", "csinodes")
-RESOURCES += ("namespaces", "limitranges")
+RESOURCES += ("namespaces", "limitranges", "services")
 """All that Spillway watches. Those after the first five stay empty."""
 LONG_AGO = "2024-01-01T00:00:00Z"
 

@@ -80,10 +80,19 @@ def _down_for(record, loss):
 
 
 def outages(ours, theirs, rule):
-    """A move may take the last Ready pod, or over a quarter of them, only where stock's rule would."""
+    """A move may take the last Ready pod, or over a quarter of them, only where stock's rule would.
+
+    Of a Deployment it may never take the last.
+    """
     shared = [loss for loss in losses(theirs) if loss.cause == OTHER and _down_for(theirs, loss)]
     for loss in losses(ours):
         name, down = loss.pod.workload, _down_for(ours, loss)
+        wanted = ours.day.replicas(name, loss.at)
+        if loss.pod.surged <= loss.at + ORDER and loss.left < min(
+            wanted, ours.day.replicas(name, loss.pod.surged)
+        ):
+            detail = f"{loss.left} of {wanted} pods were Ready once {loss.pod.name} had been replaced"
+            yield Finding(loss.at, "short-after-surge", name, detail)
         if loss.cause == OTHER and down:
             if not any(s.pod.workload == name and abs(s.at - loss.at) < allowance(ours.day) for s in shared):
                 yield Finding(
@@ -104,7 +113,9 @@ def outages(ours, theirs, rule):
         detail = (
             f"{harm} when {loss.pod.name} was moved off {loss.pod.node}; {why or 'stock would move it too'}"
         )
-        yield Finding(loss.at, kind, name, detail, WORSE if why else AS_STOCK)
+        # Every Deployment of the day has the default strategy, and so can surge.
+        needless = down and ours.workload(loss.pod).kind == "Deployment"
+        yield Finding(loss.at, kind, name, detail, WORSE if why or needless else AS_STOCK)
 
 
 def recoveries(record):

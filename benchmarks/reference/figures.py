@@ -21,6 +21,8 @@ class Figures:
     late: int
     """Pods that were late against the other side's. Stock's count shows how many come by chance."""
     evictions: int
+    surges: int
+    """Those that were undone included."""
     move_downtime: float
     preemption_downtime: float
     longest_recovery: float
@@ -39,7 +41,9 @@ def figures(record, rule, other):
     day, tenants = record.day, record.tenants()
     hours = day.speed / HOUR
     bill = hours * sum(n.machine.price * (min(n.gone, day.length) - n.created) for n in record.elastic())
-    waits = sorted(end - start for start, end in (wait_of(record, pod) for pod in tenants)) or [0.0]
+    successors = set(map(id, record.successors()))  # Nobody waits for those.
+    spans = (wait_of(record, pod) for pod in tenants if id(pod) not in successors)
+    waits = sorted(end - start for start, end in spans) or [0.0]
     sizes = [sum(node.created <= at < node.gone for node in record.nodes) for at in steps(0, day.length)]
     evicted = [pod for pod in tenants if pod.evicted < NEVER]
     drains = {pod.node: rule.objection(record.node_of(pod), pod.evicted) for pod in evicted}
@@ -50,6 +54,7 @@ def figures(record, rule, other):
         p95_wait=waits[int(0.95 * len(waits))],
         late=len(list(late_pods(record, other))),
         evictions=len(evicted),
+        surges=sum(len(pod.detached) for pod in tenants),
         move_downtime=availability.downtime(record, availability.MOVE),
         preemption_downtime=availability.downtime(record, availability.PREEMPTION),
         longest_recovery=max((took for *_, took in availability.recoveries(record)), default=0.0),

@@ -27,6 +27,10 @@ class Pod:
     ended: float = NEVER
     """When it finished, or was gone."""
     succeeded: bool = False
+    detached: list[float] = field(default_factory=list)
+    """When a surge began, each time."""
+    surged: float = NEVER
+    """When Spillway took its successor to be available."""
 
 
 @dataclass
@@ -94,6 +98,15 @@ class Record:
         """The pods that need a node: not those of DaemonSets, nor those that no node could take."""
         kinds = [(pod, self.workload(pod)) for pod in self.pods]
         return [pod for pod, of in kinds if of.kind != "DaemonSet" and not of.impossible]
+
+    def successors(self):
+        """The pod that each surge had made."""
+        found = {}
+        for at, workload in sorted((at, pod.workload) for pod in self.pods for at in pod.detached):
+            made = (pod for pod in self.pods if pod.workload == workload and at - 1 < pod.created < at + 5)
+            if successor := next((pod for pod in made if id(pod) not in found), None):
+                found[id(successor)] = successor
+        return list(found.values())
 
     def node_of(self, pod):
         lives = [node for node in self.nodes if node.name == pod.node and node.created <= pod.bound]

@@ -11,6 +11,7 @@ import requests
 from benchmarks.reference.day import ON_DEMAND, SPOT
 from benchmarks.reference.manifests import STARTUP_TAINT
 from benchmarks.reference.record import NEVER, SPILLWAY, Node, Pod, Record, Verdict
+from fleet.core import marks
 from testkit.kubelet import GPU
 from testkit.watch import Watch, is_ready, serving
 
@@ -23,7 +24,7 @@ class Recorder:
         self.world, self.record = world, Record(side, day, time.time())
         machines = [each.machine for each in (*day.pools, *day.steps) if each.machine]
         self._machines = {(machine.type, machine.capacity): machine for machine in machines}
-        self._pods, self._lives, self._said = {}, {}, {}
+        self._pods, self._lives, self._said, self._detached = {}, {}, {}, {}
         self._lock, self._stopped = threading.RLock(), threading.Event()
         self._cpu_before, self._busy = self._cpu(), []
         self._see_vms()
@@ -78,7 +79,12 @@ class Recorder:
         pod.succeeded |= phase == "Succeeded"
         # A finalizer can keep the object of a pod that has stopped.
         stopped = gone or phase in ("Succeeded", "Failed") or meta.get("deletionGracePeriodSeconds") == 0
+        annotations = meta.get("annotations", {})
+        if (surge := annotations.get(marks.SURGE)) and surge != self._detached.get(meta["uid"]):
+            self._detached[meta["uid"]] = surge
+            pod.detached.append(now)
         reached = {
+            "surged": annotations.get(marks.DELETION_COST) == str(marks.FIRST_TO_GO),
             "bound": pod.node,
             "started": phase == "Running",
             "ready": serving(body),

@@ -11,6 +11,7 @@ ROWS = {
     "p95_wait": ("95th percentile wait, s", ".1f"),
     "late": ("Pods later than the other's", "d"),
     "evictions": ("Evictions", "d"),
+    "surges": ("Surges", "d"),
     "move_downtime": ("Downtime from moves, s", ".0f"),
     "preemption_downtime": ("Downtime from preemptions, s", ".0f"),
     "longest_recovery": ("Longest recovery from one, s", ".0f"),
