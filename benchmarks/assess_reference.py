@@ -109,20 +109,20 @@ def _assess(world):
 
 
 def _settle(world, day, deadline):
-    """Spillway looks for swaps every ten minutes, and at its start. A restart saves waiting for that."""
-    last, since, restarted = None, time.monotonic(), False
+    """Spillway looks for swaps every ten minutes, and when its pools change, which saves that wait."""
+    last, since, searched = None, time.monotonic(), False
     while time.monotonic() < deadline:
         time.sleep(3)
         if (seen := _placement(world)) != last:
-            last, since, restarted = seen, time.monotonic(), False
-        elif time.monotonic() > since + (15 if restarted else day.timers.disruptive_idle_time + 15):
+            last, since, searched = seen, time.monotonic(), False
+        elif time.monotonic() > since + (15 if searched else day.timers.disruptive_idle_time + 15):
             if _is_waiting(world):
                 continue
-            if restarted:
+            if searched:
                 return True
-            world.replica.spillway.stop()
-            world.replica.start_spillway()
-            since, restarted = time.monotonic(), True
+            world.config["pools"][-1]["max"] += 1
+            world.replica.write_config()
+            since, searched = time.monotonic(), True
     return False
 
 

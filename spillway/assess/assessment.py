@@ -14,7 +14,7 @@ from fleet.config.fields import Portion
 from fleet.model import ca_flags
 from fleet.model.groups import Machine
 from fleet.model.nodes import NodeInfo
-from fleet.model.reasons import Reason
+from fleet.model.reasons import BLOCKED, Reason
 from fleet.model.snapshot import Snapshot
 from spillway.assess import blockers, pools
 from spillway.assess.at_rest import changed
@@ -62,7 +62,9 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     def bill(snapshot: Snapshot) -> float:
         return round(sum(of.price for of in map(machine, snapshot.nodes.values()) if of), 6)
 
-    best = further.snapshot if further and bill(further.snapshot) < bill(end) else end
+    best = further.snapshot if further else end
+    if bill(best) >= bill(end) or all(name in best.nodes for name in causes if causes[name]):
+        best = end  # No remedy can be credited with it.
     nodes = list(_nodes(start, forward, machine))
     fixed = round(sum(row.cost_per_hour for row in nodes if row.kind != "elastic"), 6)
     warnings = [*reading.warnings, *_warnings(start, end, inventory)]
@@ -176,20 +178,25 @@ def _workloads(
 def _blockers(
     forward: Forward, causes: Mapping[str, Mapping[Cause, str]], best: Snapshot, saving: float
 ) -> list[BlockerRow]:
-    """The saving is shared among the blocked nodes that then go, by price, and among each node's causes."""
+    """The saving is shared among the blocked nodes that then go, by price, and among each node's causes.
+
+    A cause is listed if its node then goes, or if it is what the planner gives as its reason.
+    """
     infos = [info for info in forward.snapshot.elastic if causes[info.name]]
     freed = {info.name: info.price for info in infos if info.name not in best.nodes}
     whole, rows = sum(freed.values()), dict[Cause, BlockerRow]()
     for info in infos:
-        decided = forward.plan.nodes[info.name].code if info.name in forward.plan.nodes else None
-        for cause, text in (
-            causes[info.name].items() if info.name in freed or decided in blockers.REMEDIES else ()
-        ):
-            remedy = blockers.REMEDIES[cause.code]
-            row = rows.setdefault(cause, BlockerRow(cause.code.value, cause.subject, text, remedy, [], 0, 0))
-            row.nodes.append(info.name)
-            row.cost_per_hour += info.price
-            row.saving_per_hour += saving * freed.get(info.name, 0) / (whole or 1) / len(causes[info.name])
+        _, decided, _ = forward.plan.nodes.get(info.name, (None, None, ""))
+        share = saving * freed.get(info.name, 0) / (whole or 1) / len(causes[info.name])
+        for cause, text in causes[info.name].items():
+            if share or cause.code is decided or (decided in BLOCKED and cause.code in BLOCKED):
+                new = BlockerRow(cause.code.value, cause.subject, text, cause.remedy, [], 0, 0)
+                row = rows.setdefault(cause, new)
+                row.nodes.append(info.name)
+                row.cost_per_hour, row.saving_per_hour = (
+                    row.cost_per_hour + info.price,
+                    row.saving_per_hour + share,
+                )
     for row in rows.values():
         row.cost_per_hour, row.saving_per_hour = round(row.cost_per_hour, 6), round(row.saving_per_hour, 6)
     return sorted(rows.values(), key=lambda r: (-r.saving_per_hour, -r.cost_per_hour, r.subject, r.code))

@@ -21,7 +21,7 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def at_rest(snapshot: Snapshot) -> Snapshot:
-    """Stopping pods have stopped, starting pods and nodes are up, rollouts are over and no mark is left."""
+    """Pods have stopped or started, new nodes are up, rollouts and surges are over, and no mark is left."""
     now, cluster = snapshot.now, snapshot.cluster
     nodes = {name: _node(snapshot, cluster.nodes[name], info) for name, info in snapshot.nodes.items()}
     present = {info.node.provider_id for info in nodes.values()}
@@ -80,13 +80,13 @@ def _node(snapshot: Snapshot, plain: NodeInfo, info: NodeInfo) -> NodeInfo:
             extended=node.extended or info.machine.extended,
             taints=tuple(t for t in node.taints if not snapshot.autoscaler.is_temporary(t)),
         )
-    pods = _pods(info.pods, now) if info.unready else info.pods
+    pods = _pods(info.pods, now) if info.unready or info.outgoing else info.pods
     return plain if node == plain.node and pods == plain.pods else NodeInfo(node, pods)
 
 
 def _pods(pods: Iterable[Pod], now: float) -> tuple[Pod, ...]:
     starting = now - tuning.POD_STARTUP
-    staying = (pod for pod in pods if not pod.terminating)
+    staying = (pod for pod in pods if not (pod.terminating or pod.outgoing))
     return tuple(
         msgspec.structs.replace(p, ready=True) if p.node and p.created > starting else p for p in staying
     )

@@ -3,19 +3,23 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
 
 from fleet.core import marks
-from fleet.disruption.availability import Availability
+from fleet.disruption.availability import Availability, is_underused
 from fleet.disruption.blockers import Blockers
-from fleet.disruption.surge import obstacle
+from fleet.disruption.surge import Surges, obstacle
 from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Owner, Pod, PodTemplate
-from fleet.model.reasons import Reason, Why
+from fleet.model.reasons import Reason
 from fleet.model.snapshot import Snapshot
 from fleet.plan import Plan
+from fleet.scheduling.compatibility import kept_off_spot
+from fleet.scheduling.simulation import Simulation
+from fleet.state import State
 from spillway.assess.at_rest import changed
 
 _ANNOTATE = 'annotate its pods cluster-autoscaler.kubernetes.io/safe-to-evict: "true"'
@@ -28,7 +32,7 @@ REMEDIES = {
     Reason.JOB: "Wait for it to end, or set features.interrupt_jobs.",
     Reason.KUBE_SYSTEM: "Give it a PodDisruptionBudget.",
     Reason.LANDS_BACK: "Have it tolerate taints by key.",
-    Reason.AVAILABILITY: "Add replicas on other nodes, or run it as a Deployment that may surge.",
+    Reason.AVAILABILITY: "Run it as a Deployment that may surge, or as several replicas, one to a node.",
     Reason.GRACE_PERIOD: "Shorten its grace period, or raise --max-graceful-termination-sec.",
     Reason.SCALE_DOWN_DISABLED: "Remove the node's annotation, or the autoscaler's flag.",
     Reason.MINIMUM: "Lower the pool's min, or that of its schedule.",
@@ -41,12 +45,18 @@ REMEDIES = {
     Reason.AUTOSCALER: "Turn features.hold_and_release on.",
 }
 _OF_THE_POOL = {Reason.MINIMUM, Reason.UTILISATION, Reason.IN_USE, Reason.GROUP_PROBLEM, Reason.AUTOSCALER}
+_OF_THE_POOL |= {Reason.SCALE_DOWN_DISABLED}
 
 
 class Cause(NamedTuple):
     code: Reason
     subject: str
     """What has to be changed: a workload, a budget, a pod, a pool or a node."""
+    special_remedy: str = ""
+
+    @property
+    def remedy(self) -> str:
+        return self.special_remedy or REMEDIES[self.code]
 
 
 def causes(snapshot: Snapshot, plan: Plan) -> dict[str, dict[Cause, str]]:
@@ -54,74 +64,76 @@ def causes(snapshot: Snapshot, plan: Plan) -> dict[str, dict[Cause, str]]:
     pods = {pod.template: pod for info in snapshot.elastic for pod in info.evictees}
     singly = copy.copy(snapshot)
     singly.elastic = [snapshot.nodes[pod.node].but(name=pod.uid, evictees=(pod,)) for pod in pods.values()]
-
-    def surging(info: NodeInfo) -> set[str]:
-        return {pod.template.workload for pod in info.evictees if not obstacle(snapshot, pod)}
-
-    blockers, availability = Blockers(singly), Availability(snapshot, surging)
-    by_template = {}
-    for (template, pod), alone in zip(pods.items(), singly.elastic, strict=True):
-        whys = filter(None, (blockers.lasting.get(pod.uid), blockers.passing(alone.evictees)))
-        by_template[template] = {Cause(why.code, _subject(why, [pod])): why.text for why in whys}
+    lasting, blockers = Blockers(singly).lasting, Blockers(snapshot)
+    surges = Surges(Simulation(snapshot, plan.policy.valuation.next_nodes), blockers, State(snapshot.now))
+    availability = Availability(snapshot, surges.workloads)
+    sells_spot = any(
+        group.can_grow and group.machine and group.machine.spot for group in snapshot.given_groups
+    )
 
     def of(info: NodeInfo) -> Iterator[tuple[Cause, str]]:
-        for template in dict.fromkeys([pod.template for pod in info.evictees]):
-            yield from by_template[template].items()
-        decided = Why(*plan.nodes[info.name][1:]) if info.name in plan.nodes else None
-        if (decided and (decided.code in _OF_THE_POOL or not pool_of(info).pace.disruption_budget.value)) or (
-            decided and decided.code is Reason.SCALE_DOWN_DISABLED
+        for template, pod in {pod.template: pod for pod in info.evictees}.items():
+            if why := lasting.get(pods[template].uid):
+                yield Cause(why.code, _name(pod)), why.text
+            if (why := blockers.passing([pod])) and template.workload not in surges.workloads(info):
+                hint = obstacle(snapshot, pod) if template.workload.startswith("Deployment ") else ""
+                text = f"{why.text}, and pod {pod.key} cannot surge: {hint}" if hint else why.text
+                yield Cause(why.code, " ".join(why.text.split()[:2])), text
+            if sells_spot and (what := kept_off_spot(snapshot, pod)):
+                yield Cause(Reason.SPOT, _name(pod)), f"pod {pod.key} is {what}, and is kept off Spot"
+        _, code, text = plan.nodes.get(info.name, (None, Reason.UNPLANNED, ""))
+        frozen = code is Reason.DISRUPTION_BUDGET and not pool_of(info).pace.disruption_budget.value
+        if code in _OF_THE_POOL or frozen or (code is Reason.SPOT and "limits.spot" in text):
+            yield Cause(code, f"pool {pool_of(info).name}"), text
+        elif code is Reason.INCOMPATIBLE:
+            yield Cause(code, _named(text, info)), text
+        blocked = info.name in blockers.lasting
+        # Stock's rule lets such a node be drained in the end, though no successor is bought for it.
+        if not (blocked or (is_underused(info) and code is not Reason.NEEDED)) and (
+            why := availability.lasting(info)
         ):
-            yield Cause(decided.code, f"pool {pool_of(info).name}"), decided.text
-        elif decided and decided.code in (Reason.INCOMPATIBLE, Reason.SPOT):
-            yield Cause(decided.code, _subject(decided, info.movable)), decided.text
-        if (why := availability.lasting(info)) and not any(p.template.owner is None for p in info.evictees):
-            yield Cause(why.code, _subject(why, info.movable)), why.text
+            yield Cause(why.code, _named(why.text, info)), why.text
+        elif snapshot.absent and not blocked and (why := availability.passing(info) or surges.passing(info)):
+            yield Cause(why.code, _named(why.text, info), "Mend its pods that are not Ready."), why.text
 
-    return {i.name: {c: text for c, text in of(i) if c.code in REMEDIES} for i in snapshot.elastic}
+    return {info.name: dict(of(info)) for info in snapshot.elastic}
 
 
-def _subject(why: Why, pods: tuple[Pod, ...] | list[Pod]) -> str:
-    """What the sentence names."""
-    words = f"{why.text} ".replace(",", " ")
-    if words.startswith("PodDisruptionBudget "):
-        return " ".join(words.split()[:2])
-    named = (p for p in pods if f"pod {p.key} " in words or f" of {p.template.workload} " in words)
-    return next((pod.template.workload or f"Pod {pod.key}" for pod in named), "")
+def _name(pod: Pod) -> str:
+    return pod.template.workload or f"Pod {pod.key}"
+
+
+def _named(text: str, info: NodeInfo) -> str:
+    """The workload that a sentence is about."""
+    named = (pod for pod in info.movable if f"pod {pod.key} " in text or f"{_name(pod)} " in f"{text} ")
+    return next(map(_name, named), f"node {info.name}")
 
 
 def remedied(snapshot: Snapshot) -> Snapshot:
-    """With every pod safe to evict, any drain allowed, and no budget, minimum or annotation in the way."""
-    templates: dict[PodTemplate, PodTemplate] = {}
+    """With every pod free to move, and with no budget, minimum or annotation in the way."""
 
-    def freed(pod: Pod) -> Pod:
-        old = pod.template
-        if old not in templates:
-            owner = old.owner or Owner("ReplicaSet", pod.name)
-            tolerations = tuple(each for each in old.tolerations if each.key or not old.lands_back)
-            new = replace(old, safe_to_evict="true", owner=owner, tolerations=tolerations)
-            templates[old] = old if old.per_node or old.expendable else new
-        return msgspec.structs.replace(pod, template=templates[old])
+    @cache
+    def free(old: PodTemplate) -> PodTemplate:
+        if old.per_node or old.expendable:
+            return old
+        tolerations = tuple(each for each in old.tolerations if each.key or not old.lands_back)
+        owner = Owner("ReplicaSet", "")
+        new = replace(old, safe_to_evict="true", owner=owner, tolerations=tolerations, grace_period=0.0)
+        new.workload = ""  # So it counts against no workload's availability, and may run on Spot.
+        return new
 
-    nodes = dict(snapshot.cluster.nodes)
+    nodes, config = dict(snapshot.cluster.nodes), snapshot.config
     for info in snapshot.elastic:
         annotations = {k: v for k, v in info.node.annotations.items() if k != marks.SCALE_DOWN_DISABLED}
-        node = msgspec.structs.replace(info.node, annotations=annotations)
-        nodes[info.name] = NodeInfo(node, tuple(map(freed, info.pods)))
-    groups = [
-        replace(
-            group,
-            problem="",
-            machine=group.machine and replace(group.machine, drain_threshold=2),
-            machines={key: replace(each, drain_threshold=2) for key, each in group.machines.items()},
-        )
-        for group in snapshot.given_groups
-    ]
-    config = snapshot.config
-    pools = tuple(changed(pool, min=0, utilisation=None, disruption_budget=None) for pool in config.pools)
-    features = changed(config.features, bring_home=True, hold_and_release=True, keep_off_spot=False)
+        pods = tuple(msgspec.structs.replace(pod, template=free(pod.template)) for pod in info.pods)
+        nodes[info.name] = NodeInfo(msgspec.structs.replace(info.node, annotations=annotations), pods)
     flags = (*(config.autoscaler.flags or ()), "--scale-down-enabled=true")
     config = changed(
-        config, pools=pools, features=features, autoscaler=changed(config.autoscaler, flags=flags)
+        config,
+        pools=tuple(changed(pool, min=0, utilisation=None, disruption_budget=None) for pool in config.pools),
+        features=changed(config.features, bring_home=True, hold_and_release=True),
+        limits=changed(config.limits, spot=None),
+        autoscaler=changed(config.autoscaler, flags=flags),
     )
     cluster = replace(snapshot.cluster, nodes=nodes, budgets=(), autoscalers=frozenset())
-    return Snapshot(config, groups, cluster, snapshot.now)
+    return Snapshot(config, [replace(g, problem="") for g in snapshot.given_groups], cluster, snapshot.now)

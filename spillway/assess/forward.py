@@ -4,6 +4,7 @@ This stands in for the autoscaler and the cluster, and decides nothing. A node c
 says so, the scheduling model places the pods, and they are Ready at once. Demand stays as it is.
 """
 
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,10 @@ import msgspec
 
 from fleet import planner, tuning
 from fleet.core import marks
+from fleet.cost.moves import observe as observe_moves
 from fleet.cost.objective import Move
+from fleet.disruption.blockers import Blockers
+from fleet.disruption.surge import Surges
 from fleet.disruption.trial import Trials
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod
@@ -70,7 +74,7 @@ class Forward:
         self.snapshot, self.plan, self.steps = at_rest(snapshot), Plan(), list[Step]()
         self._hurry, self._state, self._serial = hurry, State(), itertools.count(1)
         self._nodes, self._pending = dict(self.snapshot.cluster.nodes), self.snapshot.cluster.pending
-        self._swapping = False
+        self._swapping, self._surging = False, dict[str, frozenset[str]]()
         self._groups = {group.id: group for group in self.snapshot.given_groups}
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> bool:
@@ -115,6 +119,9 @@ class Forward:
         simulation = Simulation(self.snapshot, plan.policy.valuation.next_nodes, steering)
         trials = Trials(simulation, plan.hot_nodes, {})
         going = [info for info in self.snapshot.elastic if self._goes(info)]
+        surging = [info for info in going if plan.nodes[info.name].code is Reason.SURGING]
+        surges = Surges(simulation, Blockers(self.snapshot), self._state) if surging else None
+        self._surging = {info.name: surges.workloads(info) for info in surging if surges}
         for info in going:
             simulation.close(info)
         self._keep_headroom()
@@ -122,6 +129,7 @@ class Forward:
         for info in going:
             arrivals += self._drain(trials, info)
         self._land(arrivals)
+        self._remember([step.node for step in self.steps[before[0] :]])
         self._annotate()
         self._buy(simulation, settled=not going and not arrivals)
         return before != (len(self.steps), self._pending)
@@ -168,18 +176,21 @@ class Forward:
 
     def _moved(self, info: NodeInfo, pod: Pod, to: str) -> Moved:
         workload = pod.template.workload
-        surge = False
+        surge = workload in self._surging.get(info.name, ())
         alone = not workload or info.replicas[workload] >= self.snapshot.replicas[workload]
         return Moved(pod, to, surge, alone and not surge and info.node.ready)
 
     def _land(self, moves: Iterable[Move]) -> None:
-        now = self.snapshot.now
         for to in dict.fromkeys([to for _, to in moves]):
             info = self._nodes[to.info.name]
-            pods = (
-                msgspec.structs.replace(p, node=info.name, scheduled=now, ready=True) for p in to.arrivals
-            )
+            pods = (msgspec.structs.replace(p, node=info.name, ready=True) for p in to.arrivals)
             self._nodes[info.name] = NodeInfo(info.node, (*info.pods, *pods))
+
+    def _remember(self, drained: Sequence[NodeInfo]) -> None:
+        """The planner learns of moves by seeing them under way, which here they never are."""
+        midway = copy.copy(self.snapshot)
+        midway.elastic = [info.but(draining=True) for info in drained]
+        observe_moves(midway, self._state)
 
     def _annotate(self) -> None:
         """The planner reads back its swaps, and the releases that were not acted on."""

@@ -59,7 +59,8 @@ def infer(reading: Reading, choices: Choices) -> Inventory:
     homes = from_nodes.homes_by_name(nodes, flagged)
     pools = {pool.name: pool for pool in flagged if homes}
     members = defaultdict[str, list[Node]](list)
-    for node in nodes:
+    # Where only a part of a pool is fixed, the rest keeps its name.
+    for node in sorted(nodes, key=lambda node: _matches(node, choices.fixed)):
         fixed = from_nodes.is_control_plane(node) or _matches(node, choices.fixed) or bool(homes)
         name = from_nodes.pool_name(node)
         if node.name in homes and not _matches(node, choices.fixed):

@@ -50,6 +50,38 @@ def test_a_lone_pod_that_cannot_surge_is_said_to_move_with_a_gap(assess):
     assert (row["workload"], row["moves"], row["surges"], row["gap"]) == ("StatefulSet shop/db", 1, 0, True)
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_deployments_only_pod_moves_with_no_gap_even_under_a_budget(assess, listed):
+    cluster = SavedCluster()
+    cluster.node("base")
+    cluster.pod("wiki", cluster.node("burst"), cpu="3")
+    cluster.budget("wiki", allowed=0)
+    cluster.items = [item for item in cluster.items if listed or item["kind"] != "Deployment"]
+    [row] = assess(cluster, "--fixed", "base")["workloads"]
+    assert (row["moves"], row["surges"], row["gap"]) == (1, 1, False)
+
+
+def test_a_pod_that_is_kept_off_spot_is_a_blocker_worth_the_difference(assess):
+    cluster = SavedCluster()
+    cluster.pod("db", cluster.node("main"), "StatefulSet", cpu="1")
+    cluster.pod("batch", cluster.node("cheap", spot=True), cpu="3500m")
+    found = assess(cluster)
+    dear, cheap = sorted((node["cost_per_hour"] for node in found["nodes"]), reverse=True)
+    assert {row["code"] for row in found["blockers"]} == {"spot", "availability"}
+    assert found["cost_per_hour"]["achievable"] - found["cost_per_hour"]["with_remedies"] == pytest.approx(
+        dear - cheap, abs=1e-5
+    )
+
+
+def test_a_workload_with_a_broken_pod_is_a_blocker(assess):
+    cluster = SavedCluster()
+    cluster.pod("db", cluster.node("base"), "StatefulSet")["status"]["conditions"] = []
+    cluster.pod("db", cluster.node("burst"), "StatefulSet", cpu="3")
+    [row] = assess(cluster, "--fixed", "base")["blockers"]
+    assert (row["subject"], row["remedy"]) == ("StatefulSet shop/db", "Mend its pods that are not Ready.")
+    assert row["saving_per_hour"] == pytest.approx(row["cost_per_hour"], abs=1e-5)
+
+
 def test_pods_that_would_move_to_spot_are_counted(assess):
     cluster, _ = spread_thin(3, "3")
     cluster.pod("batch", cluster.node("cheap", spot=True), cpu="3")
@@ -69,16 +101,16 @@ def test_blockers_are_ranked_by_what_their_remedies_would_save(assess):
     cluster.pod("cache", both, volumes=[{"name": "data", "emptyDir": {}}])
     cluster.pod("full", cluster.node("huge", "e2-standard-32"), cpu="31", **PINNED)
     found = assess(cluster, "--fixed", "base")
-    real = [row for row in found["blockers"] if row["code"] != "availability"]
-    assert [(row["code"], row["subject"].rstrip("-0123456789")) for row in real] == [
+    rows = found["blockers"]
+    assert [(row["code"], row["subject"].rstrip("-0123456789")) for row in rows] == [
         ("pod-disruption-budget", "PodDisruptionBudget shop/ledger"),
         ("job", "Job shop/report"),
         ("local-storage", "Deployment shop/cache"),
         ("bare-pod", "Pod shop/debug"),
         ("safe-to-evict", "Deployment shop/full"),
     ]
-    assert real[-1]["saving_per_hour"] == 0 < real[-1]["cost_per_hour"]
-    assert all(row["remedy"] for row in real)
+    assert rows[-1]["saving_per_hour"] == 0 < rows[-1]["cost_per_hour"]
+    assert all(row["remedy"] for row in rows)
     cost, saved = found["cost_per_hour"], sum(row["saving_per_hour"] for row in found["blockers"])
     assert cost["achievable"] == cost["now"] == pytest.approx(cost["with_remedies"] + saved, abs=1e-4)
 
