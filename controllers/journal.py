@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from fleet.core import marks
-from fleet.model.journal import EVICTION, Cause, Departure, Entries, MovedPod
+from fleet.model.journal import EVICTION, SURGE, Cause, Departure, Entries, MovedPod
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod
 from fleet.model.reasons import Reason
@@ -28,6 +28,9 @@ RECREATED_WITHIN = 60.0
 """After a pod has stopped, a later pod of its workload is not its successor."""
 FOLLOWED_FOR = 3600.0
 """A successor that is not Ready by then is followed no further."""
+
+_MOVING = (Reason.SURGING, Reason.REPLACED, Reason.CONSOLIDATED, Reason.EMPTY)
+_UNSEEN = Cause(marks.RELEASED, "another replica or an earlier process decided it")
 
 Entry = TypeVar("Entry", Departure, MovedPod)
 
@@ -50,7 +53,9 @@ class Journal:
         self._moves: dict[str, MovedPod] = {}
         self._last: Snapshot | None = None
         self._causes: dict[str, Cause] = {}
-        """For the nodes that are released."""
+        """For the nodes that are released or surging."""
+        self._detached: dict[str, float] = {}
+        """When the surge of each outgoing pod began."""
         self._net: dict[Swap, float] = {}
         """The share of its old nodes' price that each swap saves."""
         self._gaps: dict[str, _Gap] = {}
@@ -72,11 +77,15 @@ class Journal:
             last, self._last = self._last or snapshot, snapshot
             before, after = last.cluster.nodes, snapshot.cluster.nodes
             changed = [name for name, info in before.items() if after.get(name) is not info]
-            self._note_causes(snapshot, plan, state, acting)
             for info in (info for info in snapshot.elastic if info.leaving):
                 self._depart(info, snapshot.now, not last.nodes.get(info.name, info).leaving)
             moved = [each for name in changed for each in self._compare(last.nodes[name], snapshot, last.now)]
             self._causes = {name: cause for name, cause in self._causes.items() if name in after}
+            self._note_causes(snapshot, plan, state, acting)
+            outgoing = (pod for info in snapshot.elastic for pod in info.outgoing)
+            self._detached = {
+                p.uid: p.surge.at if p.surge else self._detached.get(p.uid, last.now) for p in outgoing
+            }
             fresh = [info for name, info in after.items() if self._rescan or before.get(name) is not info]
             self._follow_successors(snapshot, fresh)
             self._follow_gaps(snapshot, moved, snapshot.now - last.now)
@@ -91,23 +100,37 @@ class Journal:
         swaps = [each.swap for each in state.swaps]
         self._net = {swap: self._net[swap] if swap in self._net else _net(snapshot, swap) for swap in swaps}
         replaced = {name: swap for swap in swaps for name in swap.old}
+        # A swap is over once its pods have surged, and the node is then released like any other.
+        surged = {m.source: m.cause for m in self._recent(snapshot.now) if m.how == SURGE}
         for info in snapshot.elastic:
             (wanted, _, _), code, text = plan.nodes[info.name]
-            if info.leaving:
-                continue
-            if acting and wanted == marks.RELEASED:
-                swap = replaced.get(info.name) if code is Reason.REPLACED else None
-                text += f" ({', '.join(swap.buy)})" if swap else ""
+            if info.leaving or not (acting and (wanted == marks.RELEASED or code is Reason.SURGING)):
+                if not (info.leaving or info.outgoing):
+                    self._causes.pop(info.name, None)
+            elif code in _MOVING and (swap := replaced.get(info.name)):
+                text = swap.cause or "a cheaper machine would do"
+                text += f", so {', '.join(swap.buy)} got a node in its place" * bool(swap.buy)
+                self._causes[info.name] = Cause(Reason.REPLACED, text, info.price * self._net[swap], True)
+            elif code in _MOVING and (known := self._replacement(info, surged)):
+                self._causes[info.name] = known
+            elif code is Reason.SURGING:
                 self._causes[info.name] = Cause(
-                    code, text, info.price * (self._net[swap] if swap else 1), True
+                    Reason.CONSOLIDATED, "its pods fit elsewhere", info.price, True
                 )
-            elif self._causes:
-                self._causes.pop(info.name, None)
+            else:
+                self._causes[info.name] = Cause(code, text, info.price, True)
+
+    def _replacement(self, info: NodeInfo, surged: Mapping[str, Cause]) -> Cause | None:
+        known = (self._causes.get(info.name), surged.get(info.name))
+        return next((cause for cause in known if cause and cause.code == Reason.REPLACED), None)
+
+    def _recent(self, now: float) -> list[MovedPod]:
+        return [move for move in self._moves.values() if now < move.at + FOLLOWED_FOR]
 
     def _depart(self, info: NodeInfo, now: float, anew: bool = False) -> Departure:
         """`anew` drops what is noted of an earlier drain, which was given up."""
         if info.node.annotations.get(marks.STATE) == marks.RELEASED:
-            unplanned = Cause(marks.RELEASED, "another replica or an earlier process released it")
+            unplanned = _UNSEEN
         elif info.draining:
             unplanned = Cause(Reason.AUTOSCALER, "an autoscaler drained it of its own accord")
         else:
@@ -121,32 +144,37 @@ class Journal:
 
     def _compare(self, old: NodeInfo, snapshot: Snapshot, then: float) -> list[MovedPod]:
         """Note what has left a node since the last pass. Returns the moves that stopped a serving pod."""
-        new, now, moved = snapshot.nodes.get(old.name), snapshot.now, []
+        new, now, serving = snapshot.nodes.get(old.name), snapshot.now, []
         if new is None or new.node.created != old.node.created:
             departure, new = self._depart(old, now), None
             self._departures[departure.key] = replace(departure, gone=now)
-        if not (old.pool and (old.draining or (new and new.draining))):
+        drained = old.draining or (new and new.draining)
+        if not (old.pool and (drained or old.outgoing)):
             return []
-        staying, cause = (
-            {pod.uid for pod in new.movable} if new else set(),
-            self._depart(new or old, now).cause,
-        )
-        for pod in old.movable:
-            template = pod.template
-            if pod.uid in staying or template.placeholder:
+        present = {pod.uid: pod for pod in new.pods} if new else {}
+        for pod in (*old.outgoing, *(old.movable if drained else ())):
+            template, latest = pod.template, present.get(pod.uid)
+            if (latest and not latest.terminating) or template.placeholder:
                 continue
-            window = then - CLOCK_SKEW, now + template.grace_period + RECREATED_WITHIN
+            if not pod.outgoing:
+                how, cause = EVICTION, self._depart(new or old, now).cause
+                window = then - CLOCK_SKEW, now + template.grace_period + RECREATED_WITHIN
+            elif _has_surged(snapshot, pod, latest):
+                how, cause, self._rescan = SURGE, self._causes.get(old.name, _UNSEEN), True
+                window = self._detached.get(pod.uid, then) - CLOCK_SKEW, now
+            else:
+                continue
             move = MovedPod(
-                pod.uid, pod.key, template.workload, EVICTION, now, old.name, old.pool.name, cause, *window
+                pod.uid, pod.key, template.workload, how, now, old.name, old.pool.name, cause, *window
             )
             self._moves.setdefault(move.key, move)
-            self.moved[move.pool, move.how] += 1
+            self.moved[move.pool, how] += 1
             if pod.ready and old.node.ready and template.workload and not template.job:
-                moved.append(move)
-        return moved
+                serving.append(move)
+        return serving
 
     def _follow_successors(self, snapshot: Snapshot, changed: list[NodeInfo]) -> None:
-        recent = [move for move in self._moves.values() if snapshot.now < move.at + FOLLOWED_FOR]
+        recent = self._recent(snapshot.now)
         if not (open_ := [move for move in recent if move.workload and not move.ready]):
             return
         since, pods = min(move.since for move in open_), defaultdict[str, dict[str, Pod]](dict)
@@ -177,6 +205,17 @@ class Journal:
             self.gaps[begun[workload].pool] += 1
 
 
+def _has_surged(snapshot: Snapshot, pod: Pod, stopping: Pod | None) -> bool:
+    """Whether an outgoing pod has gone for its successor. It may be restored and gone between two passes."""
+    if (stopping or pod).cost == marks.FIRST_TO_GO:
+        return True
+    if stopping or not pod.surge:
+        return False
+    since, template = pod.surge.at - CLOCK_SKEW, pod.template
+    kin = (p for info in snapshot.nodes.values() if template.workload in info.replicas for p in info.movable)
+    return any(p.ready and p.created >= since and p.template.owner == template.owner for p in kin)
+
+
 def _successor(move: MovedPod, kin: Mapping[str, Pod], taken: set[str]) -> Pod | None:
     """A StatefulSet's pod comes back under its own name."""
     if move.workload.startswith("StatefulSet "):
@@ -192,8 +231,8 @@ def _serving(snapshot: Snapshot, workloads: set[str]) -> set[str]:
     for info in snapshot.nodes.values():
         if not unseen:
             break
-        if info.node.ready and not unseen.isdisjoint(info.replicas):
-            unseen -= {pod.template.workload for pod in info.movable if pod.ready}
+        if info.node.ready and (info.outgoing or not unseen.isdisjoint(info.replicas)):
+            unseen -= {pod.template.workload for pod in (*info.movable, *info.outgoing) if pod.ready}
     return workloads - unseen
 
 

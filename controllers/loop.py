@@ -171,7 +171,8 @@ class Controllers:
     def _tell(self) -> None:
         if self.acting:
             self._recorder.tell(pod_news(self._stranded.pods, time.time()), time.time())
-        self._store.sync(time.time(), self._deciding)
+        if not self._dry_run:
+            self._store.sync(time.time(), self.acting)
 
     @property
     def _deciding(self) -> bool:

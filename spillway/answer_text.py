@@ -17,7 +17,11 @@ def show_pod(pod: answers.Pod, now: float, pulse: report.Pulse) -> None:
         _show_pending(pod.pending, now, pulse)
     else:
         say(strong(pod.name), "  ", f"{pod.state} on {pod.node}" if pod.node else pod.state)
-    if pod.move:
+    if pod.state == "surging":
+        terminal.item(
+            " ", f"It goes on serving until its successor is Ready; see `spillway explain {pod.node}`."
+        )
+    elif pod.move:
         if pod.pending:
             say()
         _show_move(pod, pod.move, now)

@@ -38,7 +38,7 @@ class Pod(Struct):
     name: str
     """As NAMESPACE/POD."""
     state: str
-    """pending, placed, terminating or gone."""
+    """pending, placed, surging, terminating or gone."""
     workload: str
     node: str = ""
     created: float | None = None

@@ -35,8 +35,8 @@ def _lines(start: Snapshot, forward: Forward, settled: bool) -> Iterator[str]:
             f"{counted(len(moves) - surges, 'eviction')}, {counted(surges, 'surge')} and "
             f"{counted(gaps, 'pod')} moved with a gap"
         )
-        for number, step in enumerate(forward.steps, 1):
-            yield f"in step {number}, {_step(step)}"
+        for number, step in enumerate(forward.steps):
+            yield f"{'then' if number else 'first'} {_step(step)}"
     if not settled:
         yield "go on to more swaps or moves than there was time to work out"
 
@@ -50,7 +50,7 @@ def _step(step: Step) -> str:
     moves = [_move(move) for move in sorted(step.moves, key=lambda m: (not m.gap, m.surge))[:SHOWN_PODS]]
     if more := len(step.moves) - len(moves):
         moves.append(f"move {counted(more, 'more pod')}")
-    return f"remove {node} as {step.reason}" + (": " + ", ".join(moves) if moves else "")
+    return f"remove {node}: {', '.join(moves) or step.reason}"
 
 
 def _move(move: Moved) -> str:

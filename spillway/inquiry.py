@@ -64,6 +64,7 @@ class Inquiry:
         if pod is None:
             return answers.Pod(key, "gone", move.workload if move else "", move=move, departure=departure)
         state = "terminating" if pod.terminating else "placed" if pod.node else "pending"
+        state = "surging" if pod.outgoing else state
         pending = self._pending(pod) if fully and state == "pending" else None
         return answers.Pod(key, state, pod.template.workload, pod.node, pod.created, pending, move, departure)
 

@@ -14,8 +14,10 @@ from controllers.kube import connect
 from fleet.config.servers import Kubernetes
 from fleet.core import marks
 from fleet.core.constraints import Taint
+from fleet.model.cluster import Workload
 from fleet.model.journal import Cause, Departure, Entries
 from fleet.model.nodes import NodeInfo
+from fleet.model.pods import REVISION, Owner, Surge
 from testkit.builders import L, S, World, pod, template
 from testkit.run import Run
 
@@ -148,6 +150,57 @@ def test_a_process_that_starts_in_mid_drain_finishes_the_entries_with_the_first_
         assert (move.to, move.cause.code, departure.cause.code) == ("home", "consolidated", "consolidated")
         assert departure.gone
     assert story.leader.moved == {}
+
+
+SURGES = template(1, labels={"app": "api", REVISION: "v1"}, owner=Owner("ReplicaSet", "api-v1"))
+
+
+def surging(swap=False):
+    """A story whose one pod is detached, and whose successor is Ready on node `home`."""
+    world = World().pool("large", L).pool("small", S, kind="elastic" if swap else "fixed")
+    world.cluster_fields["deployments"] = (Workload("default", "api", SURGES, 1, max_surge=1),)
+    world.node("large", SURGES, name="old")
+    story = Story(world=world)
+    if swap:
+        story.until("replacing")
+        story.step()
+    world.node("small", name="home", created=story.run.now)
+    story.until("surging")
+    old = replace(story.pods("old")[0], surge=Surge("v1", story.run.now))
+    story.put("old", old)
+    story.put("home", new := pod(SURGES, created=story.run.now), seconds=20)
+    return story, old, new
+
+
+@pytest.mark.parametrize("seen_stopping", [True, False])
+@pytest.mark.parametrize(
+    ("swap", "code", "saving"), [(False, "consolidated", 0.56), (True, "replaced", 0.42)]
+)
+def test_a_surge_is_a_move_with_no_gap_and_the_cause_of_its_nodes_removal(seen_stopping, swap, code, saving):
+    story, old, new = surging(swap)
+    if seen_stopping:
+        story.put("old", restored := replace(old, surge=None, cost=marks.FIRST_TO_GO))
+        story.put("old", replace(restored, terminating=True, deadline=story.run.now + 30))
+    story.put("old")
+    while story.run.plan.nodes["old"].marks.state != marks.RELEASED:
+        story.step(30)
+    story.drain()
+    story.remove()
+    (move,), (departure,) = story.leader.entries().moves, story.leader.entries().departures
+    assert (move.how, move.successor, move.to) == ("surge", new.key, "home")
+    for cause in (move.cause, departure.cause):
+        assert (cause.code, cause.saving) == (code, pytest.approx(saving))
+    for journal in (story.leader, story.standby):
+        assert (journal.moved, journal.gaps) == ({("large", "surge"): 1}, {})
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_surge_that_is_undone_or_whose_deployment_is_deleted_is_no_move(deleted):
+    story, old, _ = surging()
+    story.put("home")
+    story.put("old", *([] if deleted else [replace(old, surge=None)]))
+    story.put("old")
+    assert (story.leader.entries().moves, story.leader.moved) == ((), {})
 
 
 def departures(count, length=5):

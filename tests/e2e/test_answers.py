@@ -1,9 +1,12 @@
 """What on-call is told of pods that wait or moved, and of nodes that went."""
 
 import json
+import re
+
+import pytest
 
 from controllers.journal_store import NAME
-from testkit import S
+from testkit import L, S
 from testkit.chart import Rendering, apply
 from tests.e2e.scenes import add_a_fixed_replica, events, pods_on
 
@@ -75,3 +78,25 @@ def test_a_gone_node_and_its_moved_pod_are_explained_after_a_crash(world):
     gone, move = second.command("explain", node).stdout, second.command("explain", f"default/{moved}").stdout
     assert "consolidated: its 1 pod(s) fit elsewhere" in gone
     assert all(words in move for words in (node, home, "consolidated", "$0.140/h"))
+
+
+def test_a_dry_run_foretells_the_swap_and_the_surge_that_then_happen(world):
+    world.elastic("large", L, size=1)
+    world.elastic("small", S)
+    world.deploy("web", 1, cpu="2")
+    world.until(lambda: world.ready("web") == 1)
+    (node,), (old,), replica = world.nodes(), pods_on(world, world.nodes()), world.replica
+    replica.start_spillway("--dry-run")
+    step = re.compile(f"remove {node} .*: surge default/{old} to new-small-1$", re.M)
+    world.until(lambda: step.search(replica.command("status").stdout), 30)
+    assert (replica.spillway.stop(), world.writes()) == (0, [])
+
+    world.start()
+    world.until(lambda: explained(replica, node).get("state") == "gone", 400)
+    (new,) = pods_on(world, world.nodes("small"))
+    for name in (old, new):
+        move = explained(replica, f"default/{name}")["move"]
+        assert (move["how"], move["successor"], move["gap"]) == ("surge", f"default/{new}", 0)
+        assert move["cause"]["saving"] == pytest.approx(L.price - S.price)
+    assert explained(replica, node)["code"] == "replaced"
+    assert 'spillway_moves_total{how="surge",mode="live",pool="large"} 1.0' in replica.get("/metrics").text

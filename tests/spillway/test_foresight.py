@@ -18,9 +18,8 @@ def test_a_swap_is_listed_with_its_purchase_and_each_pod_that_it_moves():
     assert foresight.look(world.snapshot(NOW)) == [
         "take the elastic bill from $0.560/h to an estimated $0.140/h if demand stays as it is, "
         "with 1 eviction, 0 surges and 0 pods moved with a gap",
-        "in step 1, buy new-small-1 (m-4-16 in us-central1-a/small, $0.140/h)",
-        f"in step 2, remove big (m-16-64 in us-central1-a/large, $0.560/h) as replaced: "
-        f"evict {pod.key} to new-small-1",
+        "first buy new-small-1 (m-4-16 in us-central1-a/small, $0.140/h)",
+        f"then remove big (m-16-64 in us-central1-a/large, $0.560/h): evict {pod.key} to new-small-1",
     ]
 
 
