@@ -90,16 +90,6 @@ class Pool(Section):
         stated = {name: getattr(self, name, None) for name in Pace._fields}
         return CLASSES[self.workload_class]._replace(**{k: v for k, v in stated.items() if v is not None})
 
-    def pace_at(self, leisure: float) -> Pace:
-        """Its pace where only a share of the default waits can be afforded. What it states stands."""
-        pace = self.pace
-        if leisure == 1 or self.workload_class:
-            return pace
-        return pace._replace(
-            idle_time=pace.idle_time * (leisure if self.idle_time is None else 1),
-            thrift=pace.thrift / (max(leisure, 0.01) if self.thrift is None else 1),
-        )
-
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         if bool(self.migs) == bool(self.selector):

@@ -140,8 +140,9 @@ class Replacements:
         bought, wait = _bought(snapshot, swap), ""
         up = Counter(info.group_id for info in bought if info.node.ready and not info.awaits)
         awaited = Counter(swap.buy) - up
-        if progress.recorded < NEVER and any(info.due for info in bought):
-            progress = progress._replace(recorded=state.now)  # A GPU driver alone may take as long as a swap.
+        # A GPU driver alone may take as long as a swap, and so may a surge. Each has its own deadline.
+        if progress.recorded < NEVER and any([*(i.due for i in bought), *(i.outgoing for i in old)]):
+            progress = progress._replace(recorded=state.now)
         if state.reached(progress.recorded + tuning.FINISH_WITHIN):
             return _Setback("it took too long", bool(awaited))
         if progress.recorded < NEVER and _is_unread(snapshot, swap, old):
@@ -206,7 +207,7 @@ def _end(state: State, swap: Swap) -> None:
 def _old(snapshot: Snapshot, swap: Swap) -> list[NodeInfo]:
     """The nodes that still wait for it. An empty one goes by itself, unless only a roll can let it."""
     present = (snapshot.nodes[name] for name in swap.old if name in snapshot.nodes)
-    return [info for info in present if not info.leaving and (info.evictees or swap.cause)]
+    return [info for info in present if not info.leaving and (info.evictees or info.outgoing or swap.cause)]
 
 
 def _stored(info: NodeInfo) -> Swap | None:

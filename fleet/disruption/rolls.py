@@ -63,6 +63,7 @@ def explain(review: Review) -> None:
     for info in due_nodes(review):
         marked, (code, text) = review.decisions[info.name]
         text = "its pods have room elsewhere" if code is Reason.REPLACED else text
+        text = text.partition(", to save ")[0] if code is Reason.SURGING else text
         cause = renewal.cause(info, review.state.now)
         review.decisions[info.name] = marked, Why(code, f"{text}; it is to be replaced, since {cause}")
 
@@ -131,6 +132,12 @@ def _purchase(review: Review, info: NodeInfo) -> Why | tuple[str, ...]:
 
 
 def _halted(review: Review, group: Group) -> Why | None:
+    """Why the group's new nodes cannot be trusted: one never came up, or the last runs no Ready pod."""
+    members = (info for info in review.snapshot.elastic if info.group_id == group.id and not info.leaving)
+    newest = max(members, key=lambda info: info.node.created, default=None)
+    tried = newest.evictees if newest and not renewal.cause(newest, review.state.now) else ()
+    if newest and tried and not any(pod.ready for pod in tried):
+        return Why(Reason.GROUP_PROBLEM, f"no pod is Ready yet on {newest.name}, the newest of {group.id}")
     setback = review.state.setbacks.get(setback_key(group))
     if setback and not review.state.reached(setback.until):
         until = f"until {show_time(setback.until)}, or until its template changes"

@@ -1,5 +1,6 @@
 """`spillway doctor`"""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from spillway.autoscalers import Autoscaler
 from spillway.checks import Finding, setup
 
 if TYPE_CHECKING:
+    from fleet.model.cluster import Cluster
     from spillway.checks.project import Reading
 
 _MARKS = {
@@ -41,7 +43,7 @@ _MARKS = {
 )
 @terminal.json_option
 def command(path: Path, given: str | None, strict: bool, dry_run: bool, as_json: bool) -> None:
-    """Check credentials, permissions, MIGs, quota, templates and the autoscaler's flags.
+    """Check credentials, permissions, MIGs, quota, templates, workloads and the autoscaler's flags.
 
     Changes nothing. Permissions are those of whoever runs it, so run it where Spillway runs.
 
@@ -84,12 +86,14 @@ class _Examination:
         self._watching = needs.has_cluster(config)
         self._readings: list[Reading] = []
         self._pods: list[Autoscaler] = []
+        self._seen: Cluster | None = None
 
     def checks(self) -> dict[str, Callable[[], Iterator[Finding]]]:
         return {
             "Configuration": lambda: setup.settings(self._config, self._watching),
             "Compute Engine": self._project,
             "Cluster": self._cluster,
+            "Workloads": self._workloads,
             "Autoscaler": self._autoscaler,
         }
 
@@ -125,7 +129,7 @@ class _Examination:
         try:
             kube = connect.cluster(self._config.kubernetes)
             yield from cluster.permissions(kube, self._config, self._dry_run)
-            seen = read_cluster(kube)
+            seen = self._seen = read_cluster(kube)
             self._pods = list(autoscalers.pods(kube))
         except click.ClickException as error:
             yield _failed(error)
@@ -140,6 +144,18 @@ class _Examination:
                 yield from nodes.check(self._config, seen, self._readings, flagged)
             if self._config.load:
                 yield from cluster.usage(kube, self._config.load, seen)
+
+    def _workloads(self) -> Iterator[Finding]:
+        if self._seen is None:
+            return
+        from fleet.model.snapshot import Snapshot
+        from spillway.checks import project, workloads
+
+        groups = project.groups_of(self._config, self._readings)
+        if len(groups) < sum(len(pool.migs) for pool in self._config.pools):
+            yield Finding("skipped", "the nodes' pools are not known until every MIG can be read")
+        else:
+            yield from workloads.check(Snapshot(self._config, groups, self._seen, time.time()))
 
     def _autoscalers(self) -> list[Autoscaler]:
         """Those that Spillway runs beside, or would. The pods that a dry run sees are another install's."""

@@ -34,17 +34,18 @@ def test_a_pause_outlasts_a_restart_and_stops_moves_alone(world):
 
 def test_a_new_template_is_rolled_out_one_node_at_a_time_with_no_gap(world):
     world.elastic("burst", S, size=2, roll=True, max=3)
-    world.deploy("web", 2, cpu="3")
-    world.until(lambda: world.ready("web") == 2)
-    old, ready = set(world.nodes()), world.watch_ready("web")
+    for app in ("web", "wiki"):
+        world.deploy(app, 1, cpu="3")
+    world.until(lambda: world.ready() == 2)
+    old, counts = set(world.nodes()), [world.watch_ready(app) for app in ("web", "wiki")]
     world.start()
 
     world.change_template("burst", S.but(labels={"image": "new"}))
     world.until(lambda: "current template" in run(world, "status"))
-    world.until(lambda: set(world.deleted()) == old and world.ready("web") == 2, 300)
+    world.until(lambda: set(world.deleted()) == old and world.ready() == 2, 300)
     world.loops(3)
 
-    assert ready.least >= 1
+    assert [count.least for count in counts] == [1, 1]
     assert [bool(write.created) for write in world.cloud.writes] == [True, False, True, False]
     assert "Out of date" not in run(world, "status")
 

@@ -52,6 +52,12 @@ def test_doctor_holds_the_cluster_against_the_project(cluster, spillway):
     cluster.replica.write_config()
     assert "they match their templates" in spillway("doctor", "-c", cluster.replica.path).stdout
 
+    cluster.stateful_set("db", 1)
+    cluster.deploy("web", 1)
+    cluster.until(lambda: cluster.ready() == 2)
+    said = spillway("doctor", "-c", cluster.replica.path).stdout
+    assert re.findall(r"· (.*) has one replica", said) == ["StatefulSet default/db"]
+
     (name,) = cluster.nodes("burst")
     cluster.kube.patch(f"nodes/{name}", {"metadata": {"labels": {"disk": "ssd"}}})
     cluster.config["pools"][0]["template"] = {"memory": "20Gi", "taints": ["gpu=yes:NoSchedule"]}

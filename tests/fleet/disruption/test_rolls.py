@@ -136,6 +136,17 @@ def test_rolls_stop_when_a_new_node_does_not_come_up_and_go_on_with_the_next_tem
     assert run.until_ordered(60) == {"burst": 4}
 
 
+def test_the_next_roll_waits_until_a_pod_is_ready_on_the_last_new_node():
+    run = new_template(world := cluster(roll=True))
+    world.node("burst", template(3, app="moved"), name="new", created=run.now)
+    working = world.nodes["new"]
+    world.nodes["new"] = NodeInfo(working.node, (msgspec.structs.replace(working.pods[0], ready=False),))
+    assert run.until_ordered(3600) == {}
+    assert "no pod is Ready yet on new" in reason(run)
+    world.nodes["new"] = working
+    assert run.until_ordered(60) == {"burst": 3}
+
+
 def test_a_successor_that_is_stale_itself_is_not_used():
     run = new_template(world := cluster(roll=True, idle_time="1h"))
     run.until_ordered(60)
