@@ -15,6 +15,8 @@ from testkit import Process, World, processes
 POOL_MAX = 30
 """High enough that neither side meets it."""
 LOG_LEVEL = 1
+STAGGER = 30.0
+"""Seconds between the starts of two days. A day's first minute, when all is deployed, takes the most CPU."""
 
 
 def record_path(folder, seed, side):
@@ -51,6 +53,7 @@ def _run(day, side, autoscaler, folder, barrier, index):
             barrier.abort()
             raise
         barrier.wait()
+        time.sleep(STAGGER * (index // 2))
         recorder = Recorder(world, side, day)
         _play(world, day, side, recorder)
         record = recorder.close()
