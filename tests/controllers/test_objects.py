@@ -206,3 +206,30 @@ def test_a_deployment_is_rolling_out_while_it_has_old_pods_and_makes_progress(sp
     }
     body = {"metadata": {"name": "web"}, "spec": spec, "status": status}
     assert read_workload("Deployment", json.dumps(body).encode()).rolling == rolling
+
+
+def test_a_detached_pod_still_counts_as_its_replica_sets():
+    def read(labels, controller, **annotations):
+        owner = {"kind": "ReplicaSet", "name": "web-abc", "uid": "u", "controller": controller}
+        meta = {"name": "p", "labels": labels, "annotations": annotations, "ownerReferences": [owner]}
+        return read_pod(json.dumps({"metadata": meta, "spec": {"containers": [container("1")]}}).encode())
+
+    attached, adopted = (read({"pod-template-hash": "abc"}, controller) for controller in (True, False))
+    detached = read({}, False, **{marks.SURGE: '{"revision":"abc","at":5,"writer":"a"}'})
+    assert attached.template is adopted.template is detached.template
+    assert (attached.outgoing, detached.outgoing, detached.surge.at, attached.owner_uid) == (False, True, 5, "u")
+
+
+@pytest.mark.parametrize(
+    ("strategy", "surge"),
+    [
+        ({}, 2),
+        ({"rollingUpdate": {"maxSurge": "1%"}}, 1),
+        ({"rollingUpdate": {"maxSurge": 0}}, 0),
+        ({"rollingUpdate": {"maxSurge": 7}}, 7),
+        ({"type": "Recreate"}, 0),
+    ],
+)
+def test_a_deployments_surge_is_rounded_up_as_its_controller_rounds_it(strategy, surge):
+    body = {"metadata": {"name": "web"}, "spec": {"replicas": 5, "strategy": strategy}}
+    assert read_workload("Deployment", json.dumps(body).encode()).max_surge == surge

@@ -89,7 +89,8 @@ def test_a_node_that_offers_its_gpus_in_another_way_is_not_waited_for():
 def test_pods_return_to_spot_nodes_that_are_born_with_a_startup_taint(key, flags, replicated):
     taints = (CILIUM._replace(key=key),)
     world = World(autoscaler={"flags": flags}).pool("demand", S)
-    world.pool("spot", machine(4, 16, 0.04, spot=True, taints=taints)).node("demand", template(3), name="old")
+    world.pool("spot", machine(4, 16, 0.04, spot=True, taints=taints))
+    world.node("demand", *[template(1)] * 3, name="old")
     run = Run(world)
     assert run.until_ordered() == {"spot": 1}
     world.node("spot", name="new", created=run.now)
