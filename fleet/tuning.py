@@ -60,6 +60,8 @@ CHURN_MEMORY: Seconds = 3600
 """Churn is averaged over this time, to follow the day."""
 LEISURELY: Hours = 2
 """Where nodes last less than this, waiting to release one is a large part of its bill."""
+QUIET: Share = 0.1
+"""Of recent readings, so many may see a change in a cluster that is quiet."""
 RESTLESS: Share = 0.4
 """Of recent readings, so many must have seen a change. One resize, however large, is not a habit."""
 
@@ -71,9 +73,9 @@ SLOW_START: Seconds = 300
 """Moving a pod that takes this long to become Ready costs twice as much."""
 MOVE_MEMORY: Seconds = 6 * 3600
 """A workload's moves fade over this time."""
-MOVED_AGAIN: Factor = 20
+MOVED_AGAIN: Factor = 2
 """What is added to the cost of a move for each time that the workload's pods have lately been moved."""
-MOVED_IN_VAIN: Factor = 20
+MOVED_IN_VAIN: Factor = 80
 """What is added where replicas come and go all the time, so that a scale-in would soon have done it free."""
 LEAST_SAVING: Share = 0.03
 """No pod is moved, and no batch split, to save less of a node's price."""

@@ -86,27 +86,26 @@ class Valuation:
     def idle_time(self, pool: Pool) -> float:
         """A pool's idle time, with the default cut short where it has long been churning."""
         stated = pool.workload_class or pool.idle_time is not None
-        leisure = min(1.0, self.life / tuning.LEISURELY) ** 2 if self._is_restless(pool) else 1.0
-        return pool.pace.idle_time * (1.0 if stated else leisure)
+        hurried = self.churn.unrest > tuning.RESTLESS and pool.name in self.churn.changed and not stated
+        return pool.pace.idle_time * (min(1.0, self.life / tuning.LEISURELY) ** 2 if hurried else 1.0)
 
     def disruption(self, info: NodeInfo) -> float:
         """The cost of moving a node's pods. A stated thrift prices them all alike."""
         pool = pool_of(info)
         pods = [pod for pod in info.movable if not pod.template.placeholder]
-        in_vain = tuning.MOVED_IN_VAIN * self._is_restless(pool)
-        weight = len(pods) if pool.thrift else sum([self._weight(pod, in_vain) for pod in pods])
-        return tuning.MOVE_COST * weight / pool.pace.thrift
+        if pool.thrift:
+            return tuning.MOVE_COST * len(pods) / pool.thrift
+        # Where replicas come and go, a scale-in would soon have made the move for nothing.
+        unrest = min(1.0, max(0.0, self.churn.unrest - tuning.QUIET) / (tuning.RESTLESS - tuning.QUIET))
+        needless = tuning.MOVED_IN_VAIN * unrest * (pool.name in self.churn.changed)
+        return tuning.MOVE_COST * sum(map(self._burden, pods)) * (1 + needless) / pool.pace.thrift
 
-    def _weight(self, pod: Pod, in_vain: float) -> float:
-        # A pod that has once failed its probe has been Ready for less time than it seems to have taken.
+    def _burden(self, pod: Pod) -> float:
+        """What a move costs a pod's workload, as a multiple of the least."""
+        # A pod that has once failed its probe seems to have taken all that time to start.
         startup = pod.ready_since - pod.scheduled
         slowness = startup / tuning.SLOW_START if 0 < startup < tuning.POD_STARTUP else 0.0
-        return (1 + slowness) * (
-            1 + in_vain + tuning.MOVED_AGAIN * self.moved.get(pod.template.workload, 0.0)
-        )
-
-    def _is_restless(self, pool: Pool) -> bool:
-        return self.churn.unrest > tuning.RESTLESS and pool.name in self.churn.changed
+        return (1 + slowness) * (1 + tuning.MOVED_AGAIN * self.moved.get(pod.template.workload, 0.0))
 
     def lost_work(self, info: NodeInfo, now: float) -> float:
         """The dollars spent so far on a node's Jobs, except those that say they are safe to evict."""

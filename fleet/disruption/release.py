@@ -108,7 +108,7 @@ class _Weighing:
             wait = quantity.show_seconds(_stock_wait(info))
             until = f"; it goes once it has been under half full, with nothing bought, for {wait}"
             return blocker or why._replace(text=why.text + until)
-        aboard = frozenset([pod.uid for pod in info.evictees])
+        aboard = frozenset([pod.uid for pod in (*info.evictees, *info.outgoing)])
         joined = last.aboard is not None and not aboard <= last.aboard
         timers.unneeded = now if joined else min(last.unneeded, timers.underused, now)
         timers.begun = bool(info.outgoing) or (last.begun and not joined)
@@ -142,7 +142,7 @@ class _Weighing:
 
     def _would_stock(self, info: NodeInfo) -> bool:
         """Whether the stock autoscaler would by now drain a node whose pods fit elsewhere."""
-        if not (info.movable and is_underused(info)):
+        if not ((info.movable or info.outgoing) and is_underused(info)):
             return False
         state = self._state
         since = state.timers[info.name].underused = min(self.last(info).underused, state.now)

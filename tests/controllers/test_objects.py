@@ -217,7 +217,12 @@ def test_a_detached_pod_still_counts_as_its_replica_sets():
     attached, adopted = (read({"pod-template-hash": "abc"}, controller) for controller in (True, False))
     detached = read({}, False, **{marks.SURGE: '{"revision":"abc","at":5,"writer":"a"}'})
     assert attached.template is adopted.template is detached.template
-    assert (attached.outgoing, detached.outgoing, detached.surge.at, attached.owner_uid) == (False, True, 5, "u")
+    assert (attached.outgoing, detached.outgoing, detached.surge.at, attached.owner_uid) == (
+        False,
+        True,
+        5,
+        "u",
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,16 @@ from tests.e2e.scenes import code, only_on
 
 
 def stranded(world, *apps, replicas=1, ready_in=12):
-    """Each Deployment on an elastic node of its own, too full for stock to drain, beside roomy fixed nodes."""
+    """Each Deployment on an elastic node of its own, too full for stock to drain, beside fixed nodes."""
     world.elastic("burst", S, size=len(apps), disruption_budget="100%")
     for app, node in zip(apps, world.nodes(), strict=True):
         with only_on(world, node):
-            world.deploy(app, replicas, cpu=f"{3000 // replicas}m", annotations={"test/ready-in": str(ready_in)})
-            world.until(lambda app=app: all(pod["spec"].get("nodeName") for pod in world.pods(app) or [{"spec": {}}]))
+            world.deploy(
+                app, replicas, cpu=f"{3000 // replicas}m", annotations={"test/ready-in": str(ready_in)}
+            )
+            world.until(
+                lambda app=app: all(pod["spec"].get("nodeName") for pod in world.pods(app) or [{"spec": {}}])
+            )
     world.until(lambda: world.ready() == replicas * len(apps))
     world.fixed("base", len(apps), M)
     return [world.watch_ready(app) for app in apps]
@@ -128,7 +132,12 @@ def test_nothing_is_bought_for_a_successor_that_finds_no_room(world):
     world.until(lambda: "found no room" in world.replica.get("/nodes").text)
     world.loops(5)
 
-    assert (whole(world, "web"), count.least, world.created(), code(world, node)) == (True, 1, [], "availability")
+    assert (whole(world, "web"), count.least, world.created(), code(world, node)) == (
+        True,
+        1,
+        [],
+        "availability",
+    )
 
 
 @pytest.mark.parametrize("ready", [1, 2], ids=["starting", "ready"])

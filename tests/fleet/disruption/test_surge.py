@@ -174,7 +174,9 @@ def test_another_pod_is_bought_for_meanwhile():
     run = Cluster([WEB], home=[template(10, app="other")])
     run.lands = None
     run.until(Action.DETACH)
-    run.put([*run.pods(), pod(template("3500m", "13Gi", app="x", gpu=0), unschedulable=True, created=run.now)])
+    run.put(
+        [*run.pods(), pod(template("3500m", "13Gi", app="x", gpu=0), unschedulable=True, created=run.now)]
+    )
     run.step()
     assert not run.plan.policy.caps
 
@@ -184,7 +186,7 @@ def test_another_pod_is_bought_for_meanwhile():
     [
         lambda run: run.deploy(rolling=True, replicas=1),
         lambda run: run.world.cluster_fields.update(deployments=()),
-        lambda run: run.world.cluster_fields.update(paused_until=1e12),
+        lambda run: run.world.cluster_fields.update(paused_until=1e9),
         lambda run: run.world.settings.update(features={"surge": False}),
         lambda run: run.world.settings.update(features={"hold_and_release": False}),
     ],
@@ -255,9 +257,14 @@ APPS = [replica(app, "500m") for app in "abc"]
     st.integers(1, 3),
     st.sets(st.integers(0, 60), max_size=4),
 )
-def test_through_any_restarts_no_workload_is_short_or_over_its_surge_and_all_come_home(layout, surge, restarts):
+def test_through_any_restarts_no_workload_is_short_or_over_its_surge_and_all_come_home(
+    layout, surge, restarts
+):
     run = Cluster(*layout, max_surge=surge)
-    run.starts_in, sizes = 8, {each.template: each.replicas for each in run.world.cluster_fields["deployments"]}
+    run.starts_in, sizes = (
+        8,
+        {each.template: each.replicas for each in run.world.cluster_fields["deployments"]},
+    )
     for turn in range(400):
         run.planner = Planner() if turn in restarts else run.planner
         run.step(5)
