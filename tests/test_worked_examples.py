@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fleet.core import marks
+from fleet.model.cluster import Workload
 from fleet.scale_up.choice import Offer, choose
 from testkit.builders import L, S, World, pod, template
 from testkit.run import START, Run
@@ -36,28 +37,29 @@ def test_the_purchase_is_scored_as_shown():
         assert [float(cell) for cell in cells.split(" | ")] == pytest.approx(figures, abs=0.02)
 
 
-def decisions(on_each_fixed_node, **settings):
-    """The second of each new decision about the elastic node, up to its release."""
+def decisions(max_surge, **settings):
+    """The second of each new decision about the elastic node, until its pods are moved."""
     world = World().pool("base", S, "fixed").pool("small", S, **settings)
     api = template("250m", "512Mi", app="api", labels={"app": "api", "pod-template-hash": "1"})
+    world.cluster_fields["deployments"] = (Workload("default", "api", api, 24, max_surge=max_surge),)
     for _ in range(2):
-        world.node("base", *[api] * on_each_fixed_node)
+        world.node("base", *[api] * 9)
     name, run, seen = world.node("small", *[api] * 6), Run(world), {}
     for second in range(700):
         run.wait()
         seen.setdefault(decision := run.plan.nodes[name], second)
-        if decision.marks.state == marks.RELEASED:
+        if marks.CLOSED in decision.marks.taints:
             break
     return {second: decision for decision, second in seen.items()}
 
 
-@pytest.mark.parametrize("on_each_fixed_node", [9, 3])
-def test_the_release_goes_as_shown(on_each_fixed_node):
-    rows = [f"| {at} | `{d.code}` | {d.reason} |" for at, d in decisions(on_each_fixed_node).items()]
+@pytest.mark.parametrize("max_surge", [6, 0])
+def test_the_release_goes_as_shown(max_surge):
+    rows = [f"| {at} | `{d.code}` | {d.reason} |" for at, d in decisions(max_surge).items()]
     assert "|---|\n" + "\n".join(rows) in EXAMPLES
 
 
 @pytest.mark.parametrize("thrift", [0.25, 1, 3])
 def test_thrift_sets_the_wait_as_shown(thrift):
     shown = re.search(rf"^\| {thrift}\b[^|]* \| \$[\d.]+ \| (\d+) s", COSTS, re.MULTILINE)
-    assert int(shown[1]) == pytest.approx(max(decisions(9, thrift=thrift)), abs=1)
+    assert int(shown[1]) == pytest.approx(max(decisions(6, thrift=thrift)), abs=1)

@@ -129,8 +129,10 @@ class _Weighing:
         if info.outgoing or surging:
             if not info.outgoing:
                 review.surges.start(info, is_sealed(info, self._state))
-            pod = next(iter(info.outgoing)) if info.outgoing else review.surges.pods(info)[0]
-            text = f"pod {pod.key} stays until its successor is Ready elsewhere, to save ${info.price:.4f}/h"
+            pods = len(info.outgoing) + len(review.surges.pods(info))
+            text = (
+                f"{pods} pod(s) stay until their successors are Ready elsewhere, which saves ${saving:.4f}/h"
+            )
             review.release(info, Reason.SURGING, text, trial.moves)
         elif replaced:
             review.release(info, Reason.REPLACED, "its cheaper successor is Ready", trial.moves)
