@@ -71,8 +71,8 @@ class ProviderPolicy:
     """Once any group has grown, nothing more is bought until the next plan."""
     short: bool = False
     """Some pending pods need more than the nodes on order."""
-    unwanted: frozenset[str] = frozenset()
-    """The groups with nodes on order that no pod, swap or minimum needs."""
+    unwanted: Mapping[str, int] = field(default_factory=dict)
+    """By group, how many of the VMs whose order has been held up no pod, swap or minimum needs."""
     unsuited: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """By group, the UIDs of the pending pods that would be bound to its machine and might not work there."""
     spot: SpotBatch | None = None

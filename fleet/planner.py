@@ -89,7 +89,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
         groups=snapshot.groups,
         in_step=caps.in_step or bool(head_starts),
         short=caps.short,
-        unwanted=purchases.unwanted(snapshot, state, next_nodes, utilisation.least),
+        unwanted=purchases.unwanted(simulation, state, utilisation.least),
         unsuited=compatibility.unsuited(snapshot, next_nodes),
         spot=spot,
         valuation=valuation,

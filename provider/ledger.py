@@ -125,6 +125,12 @@ class Ledger:
         return {name for w in self.writes if w.kind != "create" and not w.failure for name in w.vms}
 
     @property
+    def held_up(self) -> list[Write]:
+        """The orders that have been tried, and that Compute Engine has neither taken nor shown."""
+        orders = (write for write in self.writes if write.kind == "create" and write.open and write.tries)
+        return [write for write in orders if not (write.operation or write.seen)]
+
+    @property
     def needs_check(self) -> bool:
         return any(write.open and self.checked_at < write.overdue_at < math.inf for write in self.writes)
 

@@ -151,6 +151,7 @@ class Viewer:
             ledger.lineup.alternatives,
             name_in(next(iter(ledger.lineup.templates), "")),
             roster.stale,
+            sum(len(write.vms) for write in ledger.held_up),
         )
 
     def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], policy: ProviderPolicy) -> Report:

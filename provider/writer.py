@@ -9,6 +9,7 @@ Doubt is not failure: an order that may have been applied fails only once its MI
 import math
 import uuid
 from collections.abc import Container, Iterable
+from dataclasses import replace
 from functools import partial
 
 from fleet.core.backoff import Backoff
@@ -114,8 +115,7 @@ class Writer:
     def _obstacle(self, ledger: Ledger, write: Write, now: float, called_at: float) -> str:
         pool, members = ledger.pool, self._state.pool_of(ledger)
         if write.kind == "create":
-            policy = self._state.registrations.policy
-            if write.tries and ledger.id in policy.unwanted and is_fresh(policy, now):
+            if self._is_unwanted(ledger, write, now):
                 return "it was held up, and no pod waits for it any more"
             others = sum(len(each.at_most(now) - write.vms.keys()) + each.unlisted for each in members)
             if others + len(write.vms) > pool.max:
@@ -132,6 +132,20 @@ class Writer:
                 return f"it would take pool {pool.name} below its min of {pool.min}"
             return self._state.doubt(members)
         return ""
+
+    def _is_unwanted(self, ledger: Ledger, write: Write, now: float) -> bool:
+        """The newest orders give way first. If only some VMs do, they become an order of their own."""
+        policy, held = self._state.registrations.policy, ledger.held_up
+        if write not in held or not is_fresh(policy, now):
+            return False
+        spare = policy.unwanted.get(ledger.id, 0) - sum(len(w.vms) for w in held[held.index(write) + 1 :])
+        if 0 < spare < len(write.vms):
+            vms = list(write.vms.items())
+            rest = replace(write, vms=dict(vms[-spare:]), seen={}, request_id=str(uuid.uuid4()))
+            ledger.writes.insert(ledger.writes.index(write) + 1, rest)
+            write.vms, write.request_id = dict(vms[:-spare]), str(uuid.uuid4())
+            return False
+        return spare > 0
 
     def _advance(self, ledger: Ledger, write: Write) -> None:
         outcome: Operation | GceError = Transient("an internal fault interrupted it")

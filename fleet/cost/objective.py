@@ -97,7 +97,7 @@ class Valuation:
             return tuning.MOVE_COST * len(pods) / pool.thrift
         # Where replicas come and go, a scale-in would soon have made the move for nothing.
         unrest = min(1.0, max(0.0, self.churn.unrest - tuning.QUIET) / (tuning.RESTLESS - tuning.QUIET))
-        needless = tuning.MOVED_IN_VAIN * unrest * (pool.name in self.churn.changed)
+        needless = tuning.MOVED_IN_VAIN * unrest
         return tuning.MOVE_COST * sum(map(self._burden, pods)) * (1 + needless) / pool.pace.thrift
 
     def _burden(self, pod: Pod) -> float:

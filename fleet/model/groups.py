@@ -63,6 +63,8 @@ class Group:
     """The name of the instance template that its next VM is made from."""
     stale: frozenset[str] = frozenset()
     """The members that were made from a template which the MIG no longer uses."""
+    held_up: int = 0
+    """VMs whose order Compute Engine has yet to take, after a try that failed."""
 
     def machine_of(self, provider_id: str) -> Machine | None:
         return self.machines.get(provider_id, self.machine)

@@ -22,7 +22,6 @@ from fleet.model.nodes import pool_of
 from fleet.model.pods import Pod
 from fleet.model.snapshot import Snapshot
 from fleet.scheduling import filters
-from fleet.scheduling.allocatable import NextNodes
 from fleet.scheduling.simulation import Simulation
 from fleet.state import State
 
@@ -73,16 +72,26 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
     return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
 
 
-def unwanted(
-    snapshot: Snapshot, state: State, next_nodes: NextNodes, minimums: Mapping[str, int]
-) -> frozenset[str]:
-    if not (idle := {id_ for id_ in snapshot.coming if id_ in next_nodes.by_group}):
-        return frozenset()
-    idle -= {id_ for each in state.swaps for id_ in each.swap.buy}
-    for template in {pod.template for pod in snapshot.unschedulable}:
-        idle = idle and idle - next_nodes.groups_for(template)
-    nodes = Counter([pool_of(info).name for info in snapshot.elastic if not info.leaving])
-    return frozenset(id_ for id_ in idle if nodes[pool := snapshot.groups[id_].pool] >= minimums[pool])
+def unwanted(simulation: Simulation, state: State, minimums: Mapping[str, int]) -> Counter[str]:
+    """How many of each group's held-up orders no pod, swap or minimum needs."""
+    snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
+    held = Counter({id_: snapshot.groups[id_].held_up for id_ in next_nodes.by_group}) & snapshot.blank
+    if not held:
+        return held
+    pods, sizes = snapshot.unschedulable, Counter[str]()
+    for id_, size in snapshot.sizes.items():
+        sizes[snapshot.groups[id_].pool] += size
+    odd = {pod.template for pod in pods if not filters.is_modelled(pod, snapshot.cluster.storage)}
+    swapped, spare = Counter([id_ for each in state.swaps for id_ in each.swap.buy]), Counter[str]()
+    with simulation.attempt():
+        rest = uncovered(simulation, pods, snapshot.blank - held)
+        for id_ in sorted(held, key=lambda id_: (next_nodes.by_group[id_].room, id_), reverse=True):
+            loads, rest = simulation.pack(rest, id_, held[id_])
+            if not any(id_ in next_nodes.groups_for(template) for template in odd):
+                pool = snapshot.groups[id_].pool
+                spare[id_] = max(0, min(held[id_] - len(loads) - swapped[id_], sizes[pool] - minimums[pool]))
+                sizes[pool] -= spare[id_]
+    return +spare
 
 
 def uncovered(simulation: Simulation, pods: Sequence[Pod], coming: Mapping[str, int]) -> list[Pod]:

@@ -207,11 +207,13 @@ def test_a_late_deletion_is_dropped_once_the_autoscaler_may_have_put_the_node_ba
     assert (rig.group(A).target, deletions(rig)) == (1, [])
 
 
-@pytest.mark.parametrize(("unwanted", "bought"), [(frozenset(), 2), (frozenset({A}), 0)])
+@pytest.mark.parametrize(("unwanted", "bought"), [({}, 2), ({A: 1}, 1), ({A: 2}, 0)])
 def test_an_order_that_an_outage_held_up_is_placed_only_if_something_still_needs_it(rig, unwanted, bought):
     provider = rig.start(elastic("burst", A))
     rig.cloud.outage(100)
     provider.increase(A, 2)
+    rig.run(5)
+    assert rig.group(A).held_up == 2
     for _ in range(40):
         rig.run(5)
         provider.set_policy(ProviderPolicy(at=rig.now, unwanted=unwanted))

@@ -85,7 +85,7 @@ def test_haste_never_lengthens_a_wait(life):
 
 def memory_node_beside_room(changing, home):
     """A node that its pods fill cheaply, and room elsewhere of which they would take twice as much."""
-    world = World().pool("base", L, kind="fixed").pool("s", S).pool("memory", machine(4, 32, 0.18))
+    world = World().pool("base", L, kind="fixed").pool("s", S).pool("memory", machine(4, 32, 0.18), thrift=1)
     run = Run(world.pool("l", L, min=1))
     pinned = template(1, "3500Mi", safe_to_evict="false")
     for _ in range(10):

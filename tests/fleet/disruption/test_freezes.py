@@ -93,7 +93,7 @@ def test_a_swap_under_way_ends_with_no_setback_and_gives_up_its_successor(how, a
     world.node("burst", template(2), name="old")
     run = Run(world)
     assert run.until_ordered(3600) == {"s": 1}
-    world.groups["s"]["target"] = 1
+    world.groups["s"] |= {"target": 1, "held_up": 1}
     if arrived:
         world.node("s", name="new", created=run.now)
     code = stop(world, how)
@@ -102,7 +102,7 @@ def test_a_swap_under_way_ends_with_no_setback_and_gives_up_its_successor(how, a
     if arrived:
         assert run.wait(61) == {"old": code, "new": "empty"}
     else:
-        assert run.plan.policy.unwanted == {world.group_id("s")}
+        assert run.plan.policy.unwanted == {world.group_id("s"): 1}
     assert not run.planner.state.setbacks
     assert not run.plan.policy.orders
 

@@ -117,12 +117,21 @@ def test_the_policy_says_when_pods_need_more_than_an_earlier_leader_ordered(pods
     assert Planner().plan(world.snapshot(10)).policy.short == short
 
 
-@pytest.mark.parametrize(("cpu", "least", "wanted"), [(3, 0, True), (99, 0, False), (99, 1, True)])
-def test_a_node_on_order_is_wanted_while_a_pod_or_a_minimum_needs_it(cpu, least, wanted):
+@pytest.mark.parametrize(("pods", "least", "spare"), [(2, 0, 0), (1, 0, 1), (0, 0, 2), (0, 1, 1)])
+def test_of_a_held_up_order_only_what_pods_or_a_minimum_need_is_wanted(pods, least, spare):
     world = World().pool("s", S, min=least)
-    world.groups["s"]["target"] = 1
-    world.cluster_fields["pending"] = (pod(template(cpu), unschedulable=True),)
-    assert Planner().plan(world.snapshot(10)).policy.unwanted == (set() if wanted else {world.group_id("s")})
+    world.groups["s"] |= {"target": 2, "held_up": 2}
+    world.cluster_fields["pending"] = tuple(pod(template(3), unschedulable=True) for _ in range(pods))
+    assert Planner().plan(world.snapshot(10)).policy.unwanted[world.group_id("s")] == spare
+
+
+@pytest.mark.parametrize("held_up", [0, 1])
+def test_a_held_up_order_gives_way_to_a_later_one_that_holds_its_pod_too(held_up):
+    world = World().pool("s", S).pool("l", L)
+    world.groups["s"] |= {"target": 1, "held_up": 1}
+    world.groups["l"] |= {"target": 1, "held_up": held_up}
+    world.cluster_fields["pending"] = tuple(pod(template(3), unschedulable=True) for _ in range(2))
+    assert Planner().plan(world.snapshot(10)).policy.unwanted == {world.group_id("s"): 1}
 
 
 @pytest.mark.parametrize(
