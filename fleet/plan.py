@@ -27,6 +27,15 @@ class NodeMarks(NamedTuple):
     annotations: Annotations = ()
 
 
+class Rehearsal(NamedTuple):
+    """How a node is expected to be emptied."""
+
+    moves: tuple[tuple[Pod, str], ...]
+    """Each pod, with the node that it would land on. None are given for a dead or leaving node."""
+    surging: frozenset[str]
+    """The workloads whose pods would not be evicted."""
+
+
 class NodeDecision(NamedTuple):
     marks: NodeMarks
     code: Reason
@@ -93,3 +102,5 @@ class Plan:
     hot_nodes: HotNodes = field(default_factory=HotNodes)
     wake_at: float = math.inf
     surges: tuple[Step, ...] = ()
+    rehearsals: Mapping[str, Rehearsal] = field(default_factory=dict)
+    """For each node that is released or surging."""

@@ -98,7 +98,8 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     notices = (*allocatable.mismatches(next_nodes), *load.notices, *headroom_notices)
     notices += tuple(replacement.notices(state))
     surges = tuple(review.surges.steps)
-    return Plan(nodes, costs, reserves, policy, notices, head_starts, load, state.wake_at, surges), state
+    decided = nodes, costs, reserves, policy, notices, head_starts, load
+    return Plan(*decided, state.wake_at, surges, review.rehearsals), state
 
 
 def _disrupt(review: Review) -> Counter[str]:

@@ -125,6 +125,8 @@ class State:
     now: float = -NEVER
     wake_at: float = NEVER
     """With no change in its inputs, planning again before this time gives the same marks and policy."""
+    hurried: bool = False
+    """Set only in a forward run, where moves take no time: no node waits its turn, and a pass may be long."""
 
     real_nodes: dict[str, tuple[Resources, tuple[PodTemplate, ...]]] = field(default_factory=dict)
     """The allocatable and static pods of each group's last real node, which outlive it."""

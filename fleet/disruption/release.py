@@ -30,7 +30,7 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
     state, simulation = review.state, review.simulation
     weighing = _Weighing(review, state.timers)
     state.timers = {info.name: Timers() for info in candidates}
-    limit, needed, skipped = simulation.effort + tuning.EFFORT, [], False
+    limit, needed, skipped = NEVER if state.hurried else simulation.effort + tuning.EFFORT, [], False
 
     def turn(info: NodeInfo) -> tuple[object, ...]:
         """Releases under way, then empty nodes, then those that have waited longest for their turn."""
@@ -95,7 +95,7 @@ class _Weighing:
             return blocker or why
         if info.evictees and not review.simulation.room_beside([info]).holds(info.needs):
             return blocker or _NO_ROOM
-        quick = len(review.snapshot.nodes) > tuning.SCORED_NODES
+        quick = len(review.snapshot.nodes) > tuning.SCORED_NODES and not self._state.hurried
         trial = review.trials.drain([info], quick=quick)
         kept = () if replaced else dict.fromkeys([move.to for move in trial.moves])
         saving = info.price - sum([holds.idle_price(review, each.info) for each in kept])

@@ -16,6 +16,7 @@ from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Pod
 from fleet.model.reasons import Reason, Why
 from fleet.model.renewal import is_stale
+from fleet.plan import Rehearsal
 from fleet.scheduling.simulation import SimulatedNode
 from fleet.state import State
 
@@ -34,6 +35,7 @@ class Review:
         """Nodes whose room is spoken for, each with a pod that needs it."""
         self.chosen: dict[str, Pod] = {}
         """Those of them that the scheduler has already chosen for a pod."""
+        self.rehearsals: dict[str, Rehearsal] = {}
         self._utilisation = utilisation
         self._totals = dict(utilisation.totals())
         self._sizes, self._going, self._drains = Counter[str](), Counter[str](), Counter[str]()
@@ -53,10 +55,13 @@ class Review:
     def release(self, info: NodeInfo, code: Reason, text: str, moves: Sequence[Move] = ()) -> None:
         """A node whose pods are surging stays held, but counts as going in every other way."""
         self.decisions[info.name] = marks.HELD if code is Reason.SURGING else marks.RELEASED, Why(code, text)
-        self.availability.spend(info)
+        surging = self.surges.workloads(info) if code is Reason.SURGING else frozenset()
+        self.rehearsals[info.name] = Rehearsal(tuple([(pod, to.info.name) for pod, to in moves]), surging)
+        if not self.state.hurried:
+            self.availability.spend(info)
         if info.group and info.node.provider_id not in info.group.leaving:
             self._going[pool_of(info).name] += 1
-            if info.node.ready and info.demand.pods:
+            if info.node.ready and info.demand.pods and not self.state.hurried:
                 self._drains[pool_of(info).name] += 1
                 self.blockers.spend(info.evictees if info.leaving else self._evicted(info))
         if not info.leaving:
