@@ -109,29 +109,32 @@ def _assess(world):
 
 
 def _settle(world, day, deadline):
-    """Spillway looks for swaps every ten minutes, and when its pools change, which saves that wait."""
-    last, since, searched = None, time.monotonic(), False
+    """Spillway looks for swaps every ten minutes, and is slow for hours to move a workload a second time.
+
+    `--speed` shortens neither. A restart ends both waits, so it gets one whenever it has come to rest.
+    """
+    last, since, restarted = None, time.monotonic(), False
     while time.monotonic() < deadline:
         time.sleep(3)
         if (seen := _placement(world)) != last:
-            last, since, searched = seen, time.monotonic(), False
-        elif time.monotonic() > since + (15 if searched else day.timers.disruptive_idle_time + 15):
-            if _is_waiting(world):
-                continue
-            if searched:
+            last, since, restarted = seen, time.monotonic(), False
+        elif time.monotonic() > since + day.timers.disruptive_idle_time + 10:
+            state = _state(world)
+            held = {timers.held.code for timers in state.timers.values() if timers.held}
+            waiting = state.offered or state.swaps or held & _UNDER_WAY
+            if restarted and not waiting:
                 return True
-            world.config["pools"][-1]["max"] += 1
-            world.replica.write_config()
-            since, searched = time.monotonic(), True
+            if not (restarted or state.swaps) and (state.moved or not waiting):
+                world.replica.spillway.stop()
+                world.replica.start_spillway()
+                since, restarted = time.monotonic(), True
     return False
 
 
-def _is_waiting(world):
+def _state(world):
     data = remote.fetch_dump(remote.locate(f"http://{world.replica.address('http')}", None))
     (world.folder / "dump.json.gz").write_bytes(data)
-    state = dump_file.read(io.BytesIO(data)).state
-    held = {timers.held.code for timers in state.timers.values() if timers.held}
-    return bool(state.offered or state.swaps or held & _UNDER_WAY)
+    return dump_file.read(io.BytesIO(data)).state
 
 
 def main():

@@ -2,22 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
 
-from fleet import tuning
 from fleet.catalog import from_nodes
-from fleet.config.fields import Portion
-from fleet.model import ca_flags
 from fleet.model.groups import Machine
 from fleet.model.nodes import NodeInfo
 from fleet.model.reasons import BLOCKED, Reason
 from fleet.model.snapshot import Snapshot
 from spillway.assess import blockers, pools
-from spillway.assess.at_rest import changed
 from spillway.assess.blockers import Cause
 from spillway.assess.forward import Forward
 from spillway.assess.pools import Inventory
@@ -39,6 +34,7 @@ UNHURRIED_NODES = 40
 
 _GOES = {
     Reason.EMPTY: "it is empty",
+    Reason.CONSOLIDATED: "its pods fit elsewhere",
     Reason.REPLACED: "a cheaper node takes its place",
     Reason.DEAD: "it is not Ready",
     Reason.LEAVING: "it is being removed already",
@@ -49,12 +45,11 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     """`stop` says that time is up."""
     start = _snapshot(reading, inventory)
     hurry = len(start.elastic) > UNHURRIED_NODES
-    with _all_at_once(start, hurry) as unqueued:
-        forward = Forward(unqueued, hurry)
-        settled = forward.run(stop)
-        end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
-        further = Forward(blockers.remedied(end), hurry) if any(causes.values()) and not stop() else None
-        finished = further.run(stop) if further else not any(causes.values())
+    forward = Forward(start, hurry)
+    settled = forward.run(stop)
+    end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
+    further = Forward(blockers.remedied(end), hurry) if any(causes.values()) and not stop() else None
+    finished = further.run(stop) if further else not any(causes.values())
 
     def machine(info: NodeInfo) -> Machine | None:
         return inventory.machines.get(info.name, info.machine)
@@ -98,26 +93,6 @@ def _snapshot(reading: Reading, inventory: Inventory) -> Snapshot:
     return Snapshot(inventory.config, inventory.groups, replace(reading.cluster, nodes=nodes), reading.at)
 
 
-@contextmanager
-def _all_at_once(snapshot: Snapshot, hurry: bool) -> Iterator[Snapshot]:
-    """Lift the bounds on how much one pass does, which keep a live one short and its drains few."""
-    if not hurry:
-        yield snapshot
-        return
-    config, bounds = snapshot.config, (tuning.EFFORT, ca_flags.MAX_DRAINS)
-    pools = (
-        changed(p, disruption_budget=Portion(bool(p.pace.disruption_budget.value), True))
-        for p in config.pools
-    )
-    tuning.EFFORT, ca_flags.MAX_DRAINS = 10**9, 10**9
-    try:
-        yield Snapshot(
-            changed(config, pools=tuple(pools)), snapshot.given_groups, snapshot.cluster, snapshot.now
-        )
-    finally:
-        tuning.EFFORT, ca_flags.MAX_DRAINS = bounds
-
-
 def _nodes(
     start: Snapshot, forward: Forward, machine: Callable[[NodeInfo], Machine | None]
 ) -> Iterator[NodeRow]:
@@ -125,9 +100,7 @@ def _nodes(
     for name, info in sorted(({**forward.snapshot.nodes, **start.nodes}).items()):
         of, decision = machine(info), forward.plan.nodes.get(name)
         if name in gone:
-            code = gone[name] if gone[name] in _GOES else Reason.CONSOLIDATED
-            code = Reason.CONSOLIDATED if code is Reason.EMPTY and info.evictees else code
-            outcome, reason = "goes", _GOES.get(code, "its pods fit elsewhere")
+            outcome, code, reason = "goes", gone[name], _GOES[gone[name]]
         else:
             outcome = "stays" if name in start.nodes else "new"
             code, reason = decision[1:] if decision else (Reason.UNPLANNED, "it has only just been bought")

@@ -1,13 +1,13 @@
 """The planner, run forward on a clock of its own until it has nothing left to do.
 
 This stands in for the autoscaler and the cluster, and decides nothing. A node comes or goes as soon as a plan
-says so, the scheduling model places the pods, and they are Ready at once. Demand stays as it is.
+says so, the scheduling model places the pods, and they are Ready at once. Demand stays as it is. The
+planner never sees a move under way, so it is not slowed, as it would be for some hours, by having made one.
 """
 
-import copy
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,20 +15,16 @@ import msgspec
 
 from fleet import planner, tuning
 from fleet.core import marks
-from fleet.cost.moves import observe as observe_moves
-from fleet.cost.objective import Move
-from fleet.disruption.blockers import Blockers
-from fleet.disruption.surge import Surges
 from fleet.disruption.trial import Trials
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod
 from fleet.model.reasons import Reason
 from fleet.model.snapshot import Snapshot
-from fleet.plan import Plan
+from fleet.plan import Plan, Rehearsal
 from fleet.scale_up import forecast
 from fleet.scale_up.bounds import bounds
 from fleet.scheduling.simulation import Simulation
-from fleet.state import NEVER, State, Timers
+from fleet.state import NEVER, Churn, State, Timers
 from spillway.assess.at_rest import at_rest
 
 TICK = 15.0
@@ -62,9 +58,9 @@ class Moved(NamedTuple):
 
 class Step(NamedTuple):
     node: NodeInfo
-    reason: Reason | None = None
+    reason: Reason | None
     """Why the node is removed. With none, it is bought."""
-    moves: Sequence[Moved] = ()
+    moves: list[Moved]
 
 
 class Forward:
@@ -72,9 +68,9 @@ class Forward:
 
     def __init__(self, snapshot: Snapshot, hurry: bool = False) -> None:
         self.snapshot, self.plan, self.steps = at_rest(snapshot), Plan(), list[Step]()
-        self._hurry, self._state, self._serial = hurry, State(), itertools.count(1)
+        self._hurry, self._state, self._serial = hurry, State(hurried=hurry), itertools.count(1)
         self._nodes, self._pending = dict(self.snapshot.cluster.nodes), self.snapshot.cluster.pending
-        self._swapping, self._surging = False, dict[str, frozenset[str]]()
+        self._swapping = False
         self._groups = {group.id: group for group in self.snapshot.given_groups}
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> bool:
@@ -106,37 +102,25 @@ class Forward:
         for info in self.snapshot.elastic:
             timers = state.timers.get(info.name, Timers())
             state.timers[info.name] = replace(timers, unneeded=past, underused=past if quiet > 1 else NEVER)
+        state.churn = Churn()
         self._swapping = self._swapping or quiet > 0
         state.offered = dict.fromkeys(state.timers, past) if self._swapping else {}
         state.searched_at, state.ripe_at = past if self._swapping else self.snapshot.now, NEVER
 
     def _carry_out(self) -> bool:
-        """Whether anything changed."""
+        """Whether anything changed. The scheduler is quicker than any drain, so pending pods go first."""
         plan, before = self.plan, (len(self.steps), self._pending)
-        steering = {
-            name: [t for t in d.marks.taints if t in marks.STEERING] for name, d in plan.nodes.items()
-        }
+        steering = {n: [t for t in d.marks.taints if t in marks.STEERING] for n, d in plan.nodes.items()}
         simulation = Simulation(self.snapshot, plan.policy.valuation.next_nodes, steering)
-        trials = Trials(simulation, plan.hot_nodes, {})
-        going = [info for info in self.snapshot.elastic if self._goes(info)]
-        surging = [info for info in going if plan.nodes[info.name].code is Reason.SURGING]
-        surges = Surges(simulation, Blockers(self.snapshot), self._state) if surging else None
-        self._surging = {info.name: surges.workloads(info) for info in surging if surges}
-        for info in going:
-            simulation.close(info)
         self._keep_headroom()
-        arrivals = self._schedule(trials)
-        for info in going:
-            arrivals += self._drain(trials, info)
-        self._land(arrivals)
-        self._remember([step.node for step in self.steps[before[0] :]])
+        moves = self._schedule(simulation)
+        for name, rehearsal in () if moves else plan.rehearsals.items():
+            self._remove(self.snapshot.nodes[name], rehearsal)
+            moves += rehearsal.moves
+        self._land(moves)
         self._annotate()
-        self._buy(simulation, settled=not going and not arrivals)
+        self._buy(simulation, still=not (moves or plan.rehearsals))
         return before != (len(self.steps), self._pending)
-
-    def _goes(self, info: NodeInfo) -> bool:
-        decision = self.plan.nodes[info.name]
-        return decision.marks.state == marks.RELEASED or decision.code is Reason.SURGING
 
     def _keep_headroom(self) -> None:
         """Placeholders are added and never taken away, since demand does not change."""
@@ -148,64 +132,52 @@ class Forward:
             )
             self._pending += tuple(Pod(name, reserve.template, name, unschedulable=True) for name in names)
 
-    def _schedule(self, trials: Trials) -> list[Move]:
-        moves = trials.run(self.snapshot.pending, thorough=True).moves if self.snapshot.pending else []
-        for pod, to in moves:
-            trials.simulation.place(pod, to)
-        placed = {pod.uid for pod, _ in moves}
-        left = (pod for pod in self._pending if pod.uid not in placed)
-        self._pending = tuple(msgspec.structs.replace(pod, unschedulable=True) for pod in left)
-        return moves
-
-    def _drain(self, trials: Trials, info: NodeInfo) -> list[Move]:
-        """A working node stays if its pods no longer fit, after those of the nodes before it have moved."""
-        reason = self.plan.nodes[info.name].code
-        if reason in (Reason.DEAD, Reason.LEAVING):
-            trial = trials.run([p for p in info.evictees if p.template.owner], [info], thorough=True)
-        elif (trial := trials.drain([info], quick=True)).stuck:
+    def _schedule(self, simulation: Simulation) -> list[tuple[Pod, str]]:
+        if not self.snapshot.pending:
             return []
-        trials.simulation.drain(info)
-        for pod, to in trial.moves:
-            trials.simulation.place(pod, to)
-        self._pending += tuple(msgspec.structs.replace(p, node="", unschedulable=True) for p in trial.stuck)
-        homes = [*((pod, to.info.name) for pod, to in trial.moves), *((pod, "") for pod in trial.stuck)]
-        moves = [self._moved(info, pod, to) for pod, to in homes if not pod.template.placeholder]
-        self.steps.append(Step(info, reason, moves))
+        trial = Trials(simulation, self.plan.hot_nodes, {}).run(self.snapshot.pending, thorough=True)
+        homes = {pod.uid: to.info.name for pod, to in trial.moves}
+        left = (pod for pod in self._pending if pod.uid not in homes)
+        self._pending = tuple(msgspec.structs.replace(pod, unschedulable=True) for pod in left)
+        for step in self.steps if homes else ():
+            step.moves[:] = [each._replace(to=each.to or homes.get(each.pod.uid, "")) for each in step.moves]
+        return [(pod, homes[pod.uid]) for pod, _ in trial.moves]
+
+    def _remove(self, info: NodeInfo, rehearsal: Rehearsal) -> None:
+        """The pods of a dead or leaving node are made again, and wait to be scheduled."""
+        lost = [] if rehearsal.moves else [pod for pod in info.evictees if pod.template.owner]
+        self._pending += tuple(msgspec.structs.replace(pod, node="", unschedulable=True) for pod in lost)
+
+        def moved(pod: Pod, to: str) -> Moved:
+            workload = pod.template.workload
+            surge = workload in rehearsal.surging
+            alone = not workload or info.replicas[workload] >= self.snapshot.replicas[workload]
+            return Moved(pod, to, surge, alone and not surge and info.node.ready)
+
+        homes = (*rehearsal.moves, *((pod, "") for pod in lost))
+        reason = self.plan.nodes[info.name].code
+        if reason is Reason.SURGING:
+            reason = Reason.REPLACED if marks.REPLACES in info.node.annotations else Reason.CONSOLIDATED
+        self.steps.append(Step(info, reason, [moved(p, to) for p, to in homes if not p.template.placeholder]))
         self._resize(info, -1)
-        return trial.moves
 
-    def _moved(self, info: NodeInfo, pod: Pod, to: str) -> Moved:
-        workload = pod.template.workload
-        surge = workload in self._surging.get(info.name, ())
-        alone = not workload or info.replicas[workload] >= self.snapshot.replicas[workload]
-        return Moved(pod, to, surge, alone and not surge and info.node.ready)
-
-    def _land(self, moves: Iterable[Move]) -> None:
-        for to in dict.fromkeys([to for _, to in moves]):
-            info = self._nodes[to.info.name]
-            pods = (msgspec.structs.replace(p, node=info.name, ready=True) for p in to.arrivals)
-            self._nodes[info.name] = NodeInfo(info.node, (*info.pods, *pods))
-
-    def _remember(self, drained: Sequence[NodeInfo]) -> None:
-        """The planner learns of moves by seeing them under way, which here they never are."""
-        midway = copy.copy(self.snapshot)
-        midway.elastic = [info.but(draining=True) for info in drained]
-        observe_moves(midway, self._state)
+    def _land(self, moves: Iterable[tuple[Pod, str]]) -> None:
+        arrivals = defaultdict[str, list[Pod]](list)
+        for pod, name in moves:
+            arrivals[name].append(msgspec.structs.replace(pod, node=name, ready=True))
+        for name, pods in arrivals.items():
+            self._nodes[name] = NodeInfo(self._nodes[name].node, (*self._nodes[name].pods, *pods))
 
     def _annotate(self) -> None:
-        """The planner reads back its swaps, and the releases that were not acted on."""
-        for name, info in self._nodes.items():
-            if decision := self.plan.nodes.get(name):
-                ours = dict(decision.marks.annotations)
-                if decision.marks.state == marks.RELEASED:
-                    ours[marks.STATE] = marks.RELEASED
-                if ours or marks.STATE in info.node.annotations or marks.REPLACES in info.node.annotations:
-                    kept = {k: v for k, v in info.node.annotations.items() if not k.startswith(marks.PREFIX)}
-                    self._nodes[name] = info.but(
-                        node=msgspec.structs.replace(info.node, annotations=kept | ours)
-                    )
+        """The planner buys for a swap only once it has read it back."""
+        for name, decision in self.plan.nodes.items():
+            info = self._nodes.get(name)
+            if info and (decision.marks.annotations or marks.REPLACES in info.node.annotations):
+                kept = {key: text for key, text in info.node.annotations.items() if key != marks.REPLACES}
+                node = msgspec.structs.replace(info.node, annotations=kept | dict(decision.marks.annotations))
+                self._nodes[name] = info.but(node=node)
 
-    def _buy(self, simulation: Simulation, settled: bool) -> None:
+    def _buy(self, simulation: Simulation, still: bool) -> None:
         """Up to the groups' minimums; failing that, for the pods that have no room once all else is still."""
         snapshot, policy = self.snapshot, self.plan.policy
         least = bounds(snapshot.config, list(snapshot.groups.values()), policy, snapshot.now)
@@ -213,7 +185,7 @@ class Forward:
         if self._hurry:  # A swap's order would come a pass later.
             new = (each.swap for each in self._state.swaps if each.swap.at == snapshot.now)
             wanted.update(id_ for swap in new for id_ in swap.buy)
-        if settled and not wanted and snapshot.unschedulable:
+        if still and not wanted and snapshot.unschedulable:
             pods = snapshot.unschedulable[: tuning.BATCH_EFFORT // (len(snapshot.sizes) or 1)]
             for offer, _ in forecast.purchases(simulation, policy.valuation, pods)[0]:
                 wanted[offer.group] += offer.count
@@ -226,7 +198,7 @@ class Forward:
             )
             daemons = (Pod(f"{name}-{n}", p.template, f"{name}-{n}", name) for n, p in enumerate(info.pods))
             self._nodes[name] = NodeInfo(node, tuple(daemons))
-            self.steps.append(Step(info.but(node=node, name=name)))
+            self.steps.append(Step(info.but(node=node, name=name), None, []))
             self._resize(self.steps[-1].node, 1)
 
     def _resize(self, info: NodeInfo, step: int) -> None:

@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -102,6 +103,9 @@ def _take(raw: Raw, kind: str, objects: Objects) -> None:
 
 
 def _json(data: bytes) -> list[Raw]:
+    """kubectl's indentation is most of a file, and each object is gone through several times."""
+    with suppress(msgspec.DecodeError):
+        return [Raw(msgspec.json.format(data, indent=-1))]
     try:
         documents: list[Raw] = msgspec.json.Decoder(Raw).decode_lines(data)
     except msgspec.DecodeError as error:

@@ -3,7 +3,7 @@
 import gc
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -98,7 +98,7 @@ def command(
     else:
         inventory = pools.infer(reading, pools.Choices(fixed, spot))
     deadline = started + (time_limit or min(max(len(reading.cluster.nodes) / 20, 8), 50))
-    found = assessment.assess(reading, inventory, source, lambda: time.process_time() > deadline)
+    found = assessment.assess(reading, inventory, source, _timer(deadline))
 
     if as_json:
         terminal.print_json(msgspec.to_builtins(found))
@@ -112,6 +112,18 @@ def command(
         except OSError as error:
             raise click.FileError(str(page), error.strerror) from None
         click.echo(terminal.harmless(f"Wrote {page}"), err=True)
+
+
+def _timer(deadline: float) -> Callable[[], bool]:
+    """Says to stop once a pass that took half as long as the last would end too late."""
+    last = time.process_time()
+
+    def stop() -> bool:
+        nonlocal last
+        before, last = last, time.process_time()
+        return last + (last - before) / 2 > deadline
+
+    return stop
 
 
 def _check_writable(page: Path, inputs: Sequence[Path | str | None]) -> None:
