@@ -17,7 +17,7 @@ from controllers.view import NODES, PODS, View
 from fleet.model.autoscaler import Command
 from fleet.model.cluster import Cluster, Workload
 from fleet.model.pods import Pod
-from spillway.assess.saved import Objects
+from spillway.assess.saved import BadSnapshot, Objects
 from spillway.terminal import counted, some
 
 _UNKNOWN_VOLUMES = "a pod with a volume moves only within its zone, to a machine like its own"
@@ -99,7 +99,7 @@ class _Source(Kube):
 
 
 def read(source: Kube | Objects) -> Reading:
-    """Raises KubeError if the nodes or the pods cannot be listed."""
+    """Raises KubeError if the nodes or the pods cannot be listed, and BadSnapshot."""
     lists = _Source(source)
     view, missing = View(lists), {}
     for informer in view.informers:
@@ -124,6 +124,8 @@ def read(source: Kube | Objects) -> Reading:
 
     warnings = []
     if odd := [each for informer in view.informers for each in informer.odd.values()]:
+        if not isinstance(source, Kube):  # No API server wrote that, so the file has been edited.
+            raise BadSnapshot(f"{odd[0][0]} cannot be read ({odd[0][1]}); save the file again, unedited")
         names = some(name for name, _ in odd)
         warnings.append(f"Could not read {names} ({odd[0][1]}). A pod that cannot be read keeps its node.")
     at = time.time()

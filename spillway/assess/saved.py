@@ -24,7 +24,11 @@ Objects = dict[str, dict[str, Raw]]
 """By resource, such as `pods`, and then by namespace and name."""
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "~": None, "": None}
+_WORDS = {
+    spelt: meaning
+    for word, meaning in {"true": True, "false": False, "null": None, "~": None, "": None}.items()
+    for spelt in (word, word.title(), word.upper())
+}
 _TEXTS = {"labels", "annotations", "matchLabels", "requests", "limits", "capacity", "allocatable"}
 """The maps whose values are text, even where an editor has dropped their quotes."""
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,18})")
@@ -85,8 +89,11 @@ def _take(raw: Raw, kind: str, objects: Objects) -> None:
         if isinstance(head, _Head) and head.api_version and not head.kind:
             raise BadSnapshot("it is cut short, since its list has no `kind` at the end; save it again")
         items, kind = (head, "") if isinstance(head, list) else (head.items, head.kind.removesuffix("List"))
-        for item in items or ():
-            _take(item, kind, objects)
+        for number, item in enumerate(items or (), 1):
+            try:
+                _take(item, kind, objects)
+            except (BadSnapshot, msgspec.ValidationError) as error:
+                raise BadSnapshot(f"item {number:,} of its list: {error}") from None
         return
     kind, meta = (head.kind or kind).lower(), head.metadata
     if not (kind and meta and meta.name):

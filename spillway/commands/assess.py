@@ -147,7 +147,10 @@ def _saved(files: Sequence[BinaryIO], names: Sequence[str]) -> tuple["Reading", 
         raise BadInput(
             f"{', '.join(names)}: there are no {absent} in it; save `kubectl get {kinds} -A -o json`"
         )
-    return reading.read(objects), ", ".join(Path(name).name for name in names)
+    try:
+        return reading.read(objects), ", ".join(Path(name).name for name in names)
+    except saved.BadSnapshot as error:
+        raise BadInput(f"{', '.join(names)}: {error}") from None
 
 
 def _live(kubeconfig: str | None, context: str | None, stated: Config | None) -> tuple["Reading", str]:

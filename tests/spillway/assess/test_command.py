@@ -62,6 +62,7 @@ def test_missing_kinds_are_named_with_what_was_assumed(spillway, saved):
         ("--snapshot saved.json --report none/page.html", "cannot be written"),
         ("--snapshot saved.json --context prod", "either --snapshot"),
         ("--snapshot aws.json", "no node on Compute Engine"),
+        ("--snapshot edited.json", "nodes/gke-prod-main-"),
         ("--kubeconfig none.yaml", "cannot use kubeconfig none.yaml"),
     ],
 )
@@ -71,6 +72,8 @@ def test_bad_input_is_refused_and_loses_nothing(spillway, saved, tmp_path, words
     cluster.save(tmp_path / "nodes.json")
     cluster.pod("web", node)
     cluster.save(tmp_path / "aws.json")
+    cluster.items[0]["status"]["allocatable"]["cpu"] = "four"
+    cluster.save(tmp_path / "edited.json")
     result = spillway("assess", *words.split())
     assert (result.exit_code, result.stdout, saved.read_text()) == (2, "", before)
     assert message in result.stderr
