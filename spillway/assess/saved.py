@@ -98,6 +98,8 @@ def _take(raw: Raw, kind: str, objects: Objects) -> None:
     kind, meta = (head.kind or kind).lower(), head.metadata
     if not (kind and meta and meta.name):
         raise BadSnapshot(f"{_NOT_OBJECTS}: an object has no kind or no name")
+    if not (kind.isascii() and kind.isalnum()):
+        raise BadSnapshot(f"{head.kind[:40]!r} is not a kind of object")
     key, found = f"{meta.namespace}/{meta.name}", objects.setdefault(kind + "es"[kind[-1] != "s" :], {})
     if kind == "pod" and isinstance(head.status, _Status) and head.status.phase in ("Succeeded", "Failed"):
         found.pop(key, None)

@@ -71,6 +71,7 @@ FAULTS = {
     "Warning: v1 Endpoints is deprecated\n" + JSON: "is not valid YAML",
     "NAME   STATUS\nn1     Ready\n": "not the output of `kubectl get`",
     "project: acme\npools: []\n": "no kind or no name",
+    YAML.replace("kind: Node", "kind: Node."): "item 1 of its list: 'Node.' is not a kind",
     "[" * 100_000: "not the output of `kubectl get`",
     "a: " + "[" * 150 + "]" * 150: "nested too deeply",
     BOMB: "aliases stand for too much",
