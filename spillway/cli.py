@@ -1,5 +1,6 @@
 """The `spillway` command. Each subcommand is imported only when it runs, so the light ones start fast."""
 
+import gc
 import importlib
 
 import click
@@ -41,7 +42,13 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        module = importlib.import_module(f"spillway.commands.{cmd_name.replace('-', '_')}")
+        # What imports build is never garbage, and looking through it slows a light command.
+        gc.disable()
+        try:
+            module = importlib.import_module(f"spillway.commands.{cmd_name.replace('-', '_')}")
+        finally:
+            gc.freeze()
+            gc.enable()
         command: click.Command = module.command
         return command
 

@@ -1,8 +1,14 @@
 """`spillway schema`"""
 
+import ast
+import inspect
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import click
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import CoreSchema
 
@@ -30,8 +36,32 @@ class _ForEditors(GenerateJsonSchema):
             described["default"] = _AS_WRITTEN.get(described.get("title", ""), lambda same: same)(default)
         return described
 
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        described, fields = super().model_schema(schema), schema["cls"].model_fields
+        for name, text in _docstrings(schema["cls"]).items():
+            if key := described["properties"].get(fields[name].alias or name):
+                key["description"] = text
+        return described
+
     def generate(self, schema: CoreSchema, mode: Any = "validation") -> JsonSchemaValue:
         return {"$schema": self.schema_dialect} | super().generate(schema, mode) | {"title": "Spillway"}
+
+
+def _docstrings(section: type[BaseModel]) -> dict[str, str]:
+    """Those of its keys. Pydantic can read them too, but would do so at the start of every command."""
+    found = {}
+    for each in (base for base in reversed(section.__mro__) if base.__module__.startswith("fleet.")):
+        (body,) = (node.body for node in _classes(inspect.getfile(each)) if node.name == each.__name__)
+        for pair in pairwise(body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
+
+
+@cache
+def _classes(path: str) -> list[ast.ClassDef]:
+    return [node for node in ast.parse(Path(path).read_bytes()).body if isinstance(node, ast.ClassDef)]
 
 
 @click.command("schema")
