@@ -23,6 +23,8 @@ class Timers:
     unneeded: float = NEVER
     underused: float = NEVER
     """Unneeded, and also under half full."""
+    due: float = 0.0
+    """When its wait ends."""
     released: float = NEVER
     closed: float = NEVER
     aboard: frozenset[str] | None = None
@@ -146,6 +148,8 @@ class State:
     orders: tuple[tuple[float, dict[str, int]], ...] = ()
     """When groups were lately seen to grow, and by how much."""
     grown_at: float = -NEVER
+    scaled_up_at: float = -NEVER
+    """When a group last grew other than for a swap, as it would have under the stock autoscaler."""
 
     timers: dict[str, Timers] = field(default_factory=dict)
     refusals: dict[str, Failures] = field(default_factory=dict)

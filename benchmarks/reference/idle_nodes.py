@@ -12,7 +12,7 @@ NAMED_RULES = frozenset(
         *("minimum", "utilisation", "disruption-budget", "scale-down-disabled", "hot", "in-use"),
         *("job", "pod-disruption-budget", "safe-to-evict", "bare-pod", "kube-system", "local-storage"),
         *("terminating", "volume", "availability", "incompatible", "lands-back"),
-        *("grace-period", "rollout", "nominated", "spot", "freeze", "paused"),
+        *("grace-period", "rollout", "nominated", "surging", "spot", "freeze", "paused"),
     }
 )
 """The verdicts that may keep a node. Any other, or none, is no reason to outlast stock."""

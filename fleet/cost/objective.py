@@ -95,9 +95,10 @@ class Valuation:
         pods = [pod for pod in info.movable if not pod.template.placeholder]
         if pool.thrift:
             return tuning.MOVE_COST * len(pods) / pool.thrift
-        # Where replicas come and go, a scale-in would soon have made the move for nothing.
+        # Where replicas come and go, a scale-in may make the move for nothing. But where nodes last only
+        # minutes, waiting for one is much of their bill.
         unrest = min(1.0, max(0.0, self.churn.unrest - tuning.QUIET) / (tuning.RESTLESS - tuning.QUIET))
-        needless = tuning.MOVED_IN_VAIN * unrest
+        needless = tuning.MOVED_IN_VAIN * unrest * math.sqrt(min(1.0, self.life / tuning.LEISURELY))
         return tuning.MOVE_COST * sum(map(self._burden, pods)) * (1 + needless) / pool.pace.thrift
 
     def _burden(self, pod: Pod) -> float:

@@ -91,7 +91,7 @@ class _Weighing:
             if not info.evictees:  # Unless the pod does land, the node has been idle all along.
                 timers.unneeded, timers.aboard = last.unneeded, frozenset()
             elif last.underused < NEVER and not review.trials.drain([info], quick=True).stuck:
-                self._would_stock(info)  # Stock's wait goes on while the node's own pods could leave.
+                self._would_stock(info, now)  # Stock's wait goes on while the node's own pods could leave.
             return blocker or why
         if info.evictees and not review.simulation.room_beside([info]).holds(info.needs):
             return blocker or _NO_ROOM
@@ -103,7 +103,7 @@ class _Weighing:
             if why.code is Reason.NO_SAVING:  # The idle node is about to go, and this one's wait goes on.
                 timers.unneeded, timers.underused = last.unneeded, last.underused
             return blocker or why
-        stock = self._would_stock(info)
+        stock = self._would_stock(info, self._state.grown_at)
         if not stock and (why := blocker or holds.doubt(trial) or review.availability.lasting(info)):
             wait = quantity.show_seconds(_stock_wait(info))
             until = f"; it goes once it has been under half full, with nothing bought, for {wait}"
@@ -114,7 +114,7 @@ class _Weighing:
         timers.begun = bool(info.outgoing) or (last.begun and not joined)
         timers.aboard = aboard if timers.begun else None
         settled = replaced or timers.begun or (last.released <= now and not joined)
-        why = None if settled else self._wait(info, trial.moves, saving, stock)
+        why = None if settled else self._wait(info, trial.moves, saving)
         surging = review.surges.workloads(info)
         if not info.outgoing:
             why = why or (None if timers.begun and surging else holds.stopping(review, info))
@@ -142,35 +142,38 @@ class _Weighing:
             review.release(info, code, f"{outcome}, which saves ${saving:.4f}/h", trial.moves)
         return None
 
-    def _would_stock(self, info: NodeInfo) -> bool:
-        """Whether the stock autoscaler would by now drain a node whose pods fit elsewhere."""
+    def _would_stock(self, info: NodeInfo, bought: float) -> bool:
+        """Whether stock would by now drain a node whose pods fit elsewhere, if it last `bought` then."""
         if not ((info.movable or info.outgoing) and is_underused(info)):
             return False
         state = self._state
         since = state.timers[info.name].underused = min(self.last(info).underused, state.now)
-        return state.reached(max(since, state.grown_at) + _stock_wait(info))
+        return state.reached(max(since, bought) + _stock_wait(info))
 
-    def _wait(self, info: NodeInfo, moves: Sequence[Move], saving: float, stock: bool) -> Why | None:
-        """The timer that still runs for a node that could go. `stock` leaves only those that are stated."""
+    def _wait(self, info: NodeInfo, moves: Sequence[Move], saving: float) -> Why | None:
+        """The timer that still runs for a node that could go. Only a stated one outlasts stock's."""
         state, valuation, pool = self._state, self._review.valuation, pool_of(info)
         since, idle_time = state.timers[info.name].unneeded, valuation.idle_time(pool)
         if (lost := valuation.lost_work(info, state.now)) > saving * tuning.JOB_PAYBACK / 3600:
             return Why(Reason.JOB, f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
-        patient = pool.thrift or pool.workload_class or not stock
+        patient = pool.thrift or pool.workload_class or not self._would_stock(info, state.scaled_up_at)
         cost = valuation.disruption(info) + valuation.regret(info, moves, saving) if patient else 0.0
         cooled = info.node.created + pool.pace.cooldown
         due = max(since + max(idle_time, info.asked_idle_time, patience(cost, saving)), cooled)
+        state.timers[info.name].due = due
         if not state.reached(due):
             self._await(info, moves, due)
             wait = quantity.show_seconds(due - since)
             text = f"{_outcome(moves)}; it goes once that has been so for {wait}"
             text += ", since demand is changing fast" * (due < since + pool.pace.idle_time)
             return Why(Reason.COOLDOWN if due == cooled else Reason.IDLE, text)
-        if not moves and (arrival := self.last(info).awaited) <= state.now + tuning.WORTH_WAITING:
+        if moves or state.reached(since + _stock_wait(info)):
+            return None
+        if (arrival := self.last(info).awaited) <= state.now + tuning.WORTH_WAITING:
             state.reached(max(arrival, state.now + 1))
             text = "it is empty, but the pods of a dearer node are about to move onto it"
             return Why(Reason.RECEIVING, text)
-        lingers = not moves and _is_spot(info) and state.now < due + 2 * tuning.WORTH_WAITING
+        lingers = _is_spot(info) and state.now < due + 2 * tuning.WORTH_WAITING
         if lingers and self._on_demand_shrinks():
             state.reached(state.now + 5)
             return Why(Reason.IDLE, "it is empty, but pods may yet come to it from dearer on-demand nodes")
@@ -178,7 +181,8 @@ class _Weighing:
 
     def _on_demand_shrinks(self) -> bool:
         """While it does, it is too soon to tell whether a Spot node would only have to be bought again."""
-        moving = (i for i in self._review.snapshot.elastic if i.leaving or self.last(i).unneeded < NEVER)
+        soon, infos = self._state.now + 2 * tuning.WORTH_WAITING, self._review.snapshot.elastic
+        moving = (i for i in infos if i.leaving or max(self.last(i).unneeded, self.last(i).due) <= soon)
         return any(info.evictees and info.node.ready and not _is_spot(info) for info in moving)
 
     def _await(self, info: NodeInfo, moves: Sequence[Move], due: float) -> None:

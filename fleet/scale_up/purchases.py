@@ -38,6 +38,8 @@ def note_orders(snapshot: Snapshot, state: State) -> None:
     """After a restart no order is known, and no purchase is held back for one."""
     if grown := +Counter({id_: size - state.sizes.get(id_, size) for id_, size in snapshot.sizes.items()}):
         state.orders, state.grown_at = (*state.orders, (state.now, dict(grown))), state.now
+        if grown.keys() - {id_ for each in state.swaps for id_ in each.swap.buy}:
+            state.scaled_up_at = state.now
     state.sizes = snapshot.sizes
     recent = (each for each in state.orders if each[0] <= state.now)
     state.orders = tuple([each for each in recent if not state.reached(each[0] + tuning.ORDER_TRUST)])
