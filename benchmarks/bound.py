@@ -23,6 +23,7 @@ from fleet.core.resources import Resources, total
 from fleet.cost.lower_bound import lower_bound
 from fleet.scheduling import filters
 from simulator.engine import Simulation
+from simulator.trace import Row
 
 UNHOUSED = 1000.0
 """Dollars an hour for a pod with no node. It only gives the solver somewhere to start."""
@@ -41,7 +42,7 @@ class Packer:
 
     def __init__(self, simulation: Simulation) -> None:
         estate = simulation.estate
-        self._pools_for = simulation.pools_for
+        self._pools_for = lambda size: simulation.pools_for(Row(0, 0, size))
         self._sellers = [
             Seller(name, m.allocatable, m.price, highspy.kHighsInf) for name, m in estate.elastic.items()
         ]

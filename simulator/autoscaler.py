@@ -20,7 +20,6 @@ class Autoscaler:
         self.beat = Beat(world, self.flags.scan_interval, self._loop)
         self.cursor = 0
         self.newest_pending = 0
-        self.groups = {group.id: group for group in world.estate.groups}
         self.backend = policy.start(world, self.rouse)
         self.scale_down = ScaleDown(world, self.flags, self.backend, self.beat)
 
@@ -63,7 +62,7 @@ class Autoscaler:
         if self.flags.enforce_node_group_min_size:
             for group, (least, _) in list(self.backend.sizes().items()):
                 if (missing := least - len(world.members[group])) > 0:
-                    self._buy(self.groups[group], missing)
+                    self._buy(world.groups[group], missing)
 
     def _buy(self, group: Group, count: int) -> None:
         self.world.buy(group, count)
@@ -75,6 +74,8 @@ class Autoscaler:
         """Pending pods and those about to be evicted, less those that present and upcoming nodes absorb."""
         world = self.world
         pods = [*world.pending, *(pod for node in world.draining for pod in node.pods)]
+        for leaving in world.draining:
+            trial.lift(leaving, leaving.pods)
         # The autoscaler lists pods in no set order and renames upcoming nodes at every loop, so it deals
         # pods onto them afresh each time. The pod left over may be an old one, which ends the wait for more,
         # and with mixed pods it buys another node whenever a deal happens not to fit.
@@ -125,33 +126,35 @@ class Autoscaler:
         options = []
         for group, (_, most) in self.backend.sizes().items():
             limit = min(most - len(self.world.members[group]), self.flags.max_nodes_per_scaleup)
-            if limit > 0 and (option := estimate(self.groups[group], alike, limit)).nodes:
+            if limit > 0 and (option := estimate(self.world, self.world.groups[group], alike, limit)).nodes:
                 options.append(option)
         return self.backend.choose(options) if options else None
 
 
-def estimate(group: Group, alike: dict[Family, list[SimPod]], limit: int) -> Option:
+def estimate(world: World, group: Group, alike: dict[Family, list[SimPod]], limit: int) -> Option:
     """The binpacking estimator: the largest pods first, onto at most `limit` new nodes of one group."""
     machine = group.machine
     assert machine is not None
-    size = machine.allocatable
+    size, room, trial = machine.allocatable, world.estate.room(group), Trial()
     families = [
-        family for family in alike if group.id in family.groups and size.holds(family.template.requests)
+        family for family in alike if group.id in family.groups and room.holds(family.template.requests)
     ]
     families.sort(key=lambda family: -family.cpu / size.cpu - family.memory / size.memory)
     nodes: list[SimNode] = []
-    placed = []
     for family in families:
         roomy = [node for node in nodes if node.fits(family)]
         for pod in alike[family]:
+            if family.rules:
+                roomy = [node for node in roomy if node.fits(family)]
             if not roomy:
-                if len(nodes) == limit:
+                if len(nodes) == limit or not (node := SimNode("", group, machine, 0.0, room)).fits(family):
                     break
-                nodes.append(SimNode("", group, machine, 0.0))
-                roomy.append(nodes[-1])
+                nodes.append(node)
+                roomy.append(node)
             node = roomy.pop(0)
-            node.take(family)
-            placed.append(pod)
+            trial.place(pod, node)
             if node.fits(family):
                 roomy.append(node)
+    placed = [pod for pod, _ in trial.placed]
+    trial.undo()
     return Option(group, len(nodes), placed)

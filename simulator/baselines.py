@@ -84,8 +84,10 @@ def tune(
     return found
 
 
-def expanders() -> list[Upstream]:
-    return [Upstream(expander=name, packing=True) for name in reversed(EXPANDERS)]
+def expanders(*others: Upstream) -> list[Upstream]:
+    """Also with the expanders of some other policies."""
+    usual = (Upstream(expander=name, packing=True) for name in reversed(EXPANDERS))
+    return list(dict.fromkeys([*usual, *(replace(each, flags=Flags(), packing=True) for each in others)]))
 
 
 def single_pools(simulation: Simulation) -> list[Upstream]:
@@ -93,7 +95,7 @@ def single_pools(simulation: Simulation) -> list[Upstream]:
     elastic = simulation.estate.elastic
     fits: dict[bool, dict[str, int]] = {}
     for row in simulation.trace.rows:
-        for pool in simulation.pools_for(row.requests) & elastic.keys():
+        for pool in simulation.pools_for(row) & elastic.keys():
             counts = fits.setdefault(row.requests.gpu > 0, {})
             counts[pool] = counts.get(pool, 0) + 1
     sides = [

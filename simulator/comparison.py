@@ -4,35 +4,46 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fleet.config import Config
-from simulator import baselines
+from simulator import baselines, stock
+from simulator.actual import Actual
 from simulator.baselines import Progress
 from simulator.engine import Outcome, Simulation
+from simulator.pace import EVERY_CHANGE, Pace, pace_for
 from simulator.production import Spillway
 from simulator.upstream import Upstream
 
+ACTUAL, STOCK = "actual", "upstream-default"
 TUNED = ("upstream-tuned", "best-single-pool")
-POLICIES = ("spillway", "upstream-default", *TUNED)
+POLICIES = ("spillway", STOCK, *TUNED)
 GRID_BUDGET = 100_000
 """A baseline gets its whole grid unasked while that is no more than this many pods, over all the runs."""
 
 
 def run_policy(
-    name: str, simulation: Simulation, whole_grid: bool, progress: Progress | None = None
+    name: str,
+    simulation: Simulation,
+    whole_grid: bool,
+    progress: Progress | None = None,
+    yours: Upstream | None = None,
+    pace: Pace = EVERY_CHANGE,
 ) -> Outcome:
+    """`yours` is stock as the user runs it."""
     if name == "spillway":
-        return simulation.run(Spillway(simulation.estate.config), progress)
-    if name == "upstream-default":
-        return simulation.run(Upstream(), progress)
-    thorough = whole_grid or _is_affordable(name, simulation)
-    return baselines.tune(simulation, _choices(name, simulation), thorough, progress)[1]
+        return simulation.run(Spillway(simulation.estate.config, pace=pace), progress)
+    if name == STOCK:
+        return simulation.run(yours or stock.usual(simulation.estate), progress)
+    choices = _choices(name, simulation, yours)
+    return baselines.tune(simulation, choices, whole_grid or _is_affordable(choices, simulation), progress)[1]
 
 
-def _choices(name: str, simulation: Simulation) -> list[Upstream]:
-    return baselines.expanders() if name == "upstream-tuned" else baselines.single_pools(simulation)
+def _choices(name: str, simulation: Simulation, yours: Upstream | None) -> list[Upstream]:
+    if name == "upstream-tuned":
+        return baselines.expanders(stock.usual(simulation.estate), *filter(None, [yours]))
+    return baselines.single_pools(simulation)
 
 
-def _is_affordable(name: str, simulation: Simulation) -> bool:
-    return len(_choices(name, simulation)) * len(baselines.GRID) * len(simulation.trace.rows) <= GRID_BUDGET
+def _is_affordable(choices: list[Upstream], simulation: Simulation) -> bool:
+    return len(choices) * len(baselines.GRID) * len(simulation.trace.rows) <= GRID_BUDGET
 
 
 class Extra(NamedTuple):
@@ -59,20 +70,39 @@ class Comparison(NamedTuple):
     extras: tuple[Extra, ...]
     hurried: tuple[str, ...]
     """The baselines that were tuned on part of the grid."""
+    pace: Pace = EVERY_CHANGE
+    fixed_cost: float | None = None
+    """What a history's fixed nodes cost."""
 
 
 def compare(
-    simulation: Simulation, whole_grid: bool, progress: Callable[[str, float], None] = lambda *_: None
+    simulation: Simulation,
+    whole_grid: bool,
+    progress: Callable[[str, float], None] = lambda *_: None,
+    yours: Upstream | None = None,
+    actual: Actual | None = None,
+    exact: bool = False,
 ) -> Comparison:
-    """`progress` hears what is being run, and what share of that is done."""
+    """`progress` hears what is being run, and what share of that is done.
+
+    Unless `exact`, a large trace is planned at intervals, and has no tuned baselines short of `whole_grid`.
+    """
 
     def stage(name: str) -> Progress:
         return lambda done: progress(name, done)
 
-    outcomes = {name: run_policy(name, simulation, whole_grid, stage(name)) for name in POLICIES}
+    pace = EVERY_CHANGE if exact else pace_for(simulation.trace)
+    tuned = TUNED if whole_grid or not pace.interval else ()
+    outcomes = {ACTUAL: actual.outcome} if actual else {}
+    for name in ("spillway", STOCK, *tuned):
+        outcomes[name] = run_policy(name, simulation, whole_grid, stage(name), yours, pace)
     ours, extras = outcomes["spillway"], []
     for kind, config in without_extras(simulation.estate.config).items():
-        plain = simulation.run(Spillway(config), stage(f"spillway without {kind}"))
+        plain = simulation.run(Spillway(config, pace=pace), stage(f"spillway without {kind}"))
         extras.append(Extra(kind, ours.cost - plain.cost, plain.wait_mean - ours.wait_mean))
-    hurried = (name for name in TUNED if not (whole_grid or _is_affordable(name, simulation)))
-    return Comparison(simulation, outcomes, tuple(extras), tuple(hurried))
+    hurried = (
+        n for n in tuned if not (whole_grid or _is_affordable(_choices(n, simulation, yours), simulation))
+    )
+    return Comparison(
+        simulation, outcomes, tuple(extras), tuple(hurried), pace, actual.fixed_cost if actual else None
+    )

@@ -5,16 +5,16 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from fleet.core.quantity import HOUR
 from simulator.autoscaler import Autoscaler
 from simulator.estate import Estate
 from simulator.policy import Policy
 from simulator.scheduler import Scheduler
-from simulator.trace import Trace
+from simulator.trace import Row, Spec, Trace
 from simulator.workloads import Script, template_of
-from simulator.world import Lease, World
+from simulator.world import STARVED, Lease, World
 
 SETTLE = 900.0
 """Billing goes on for this long after the last pod, which is time for any policy to give its nodes back."""
@@ -37,6 +37,7 @@ class Outcome:
     surges: int = 0
     downtime: float = 0.0
     """Seconds, summed over Deployments, for which an eviction left one with no Ready pod."""
+    preemptions: int = 0
 
     @property
     def moves(self) -> int:
@@ -53,9 +54,14 @@ class Simulation:
     def __init__(self, trace: Trace, estate: Estate, seed: int = 0) -> None:
         self.estate = estate
         self.seed = seed
-        self.pools_for = cache(lambda requests: estate.pools_for(template_of(requests)))
-        self.misfits = tuple(row for row in trace.rows if not self.pools_for(row.requests))
-        self.trace = Trace(tuple(row for row in trace.rows if self.pools_for(row.requests)))
+        self._pools_for = cache(
+            lambda kind: estate.pools_for(kind.template if isinstance(kind, Spec) else template_of(kind))
+        )
+        self.misfits = tuple(row for row in trace.rows if not self.pools_for(row))
+        self.trace = Trace(tuple(row for row in trace.rows if self.pools_for(row)), trace.past)
+
+    def pools_for(self, row: Row) -> frozenset[str]:
+        return self._pools_for(row.spec or row.requests)
 
     @cached_property
     def script(self) -> Script:
@@ -63,8 +69,7 @@ class Simulation:
 
     @cached_property
     def floor_by_time(self) -> list[tuple[float, float]]:
-        machines = [(machine.allocatable, machine.price) for machine in self.estate.elastic.values()]
-        return self.trace.floor(self.estate.fixed_room, machines)
+        return self.trace.floor(self.estate.fixed_room, self.estate.market)
 
     @property
     def floor(self) -> float:
@@ -83,11 +88,14 @@ class Simulation:
         world = World(self.estate, trace.start, self.seed)
         for group in self.estate.groups:
             world.buy(group, group.target, running=True)
+        for time, group in self.estate.changes:
+            world.at(max(time, trace.start), partial(world.change, group))
         self.script.play(world)
         scheduler, autoscaler = Scheduler(world, policy.scorer), Autoscaler(world, policy)
         span = trace.end - trace.start
         check_at, stop = trace.start, trace.end + max(LEAST_OVERTIME, 2 * span)
-        events, busy = world.events, True
+        events, busy = world.events, trace.past is None
+        stop = stop if busy else trace.end
         while events and events[0][0] <= stop:
             world.now, _, action = heapq.heappop(events)
             action()
@@ -109,27 +117,33 @@ class Simulation:
     def _wasted(self, world: World) -> float:
         """A low estimate: it allows the floor up to the next change in demand."""
         index = min(bisect.bisect(self.floor_by_time, (world.now,)), len(self.floor_by_time) - 1)
-        return _cost(world.bill()) - self.floor_by_time[index][1]
+        return cost_of(world.bill()) - self.floor_by_time[index][1]
 
     def _outcome(self, world: World, policy: Policy) -> Outcome:
         left = [pod for family in world.families for pod in family.pods]
-        waits = sorted(
-            world.waits + [pod.waited + (0 if pod.node else world.now - pod.created) for pod in left]
-        )
+        waits = world.waits + [pod.waited + (0 if pod.node else world.now - pod.created) for pod in left]
+        if world.recorded:  # It stops with the cluster still running.
+            left = [pod for pod in left if not pod.node and world.now > pod.created + STARVED]
         leases = world.bill()
         return Outcome(
             policy.setting,
-            _cost(leases),
-            _cost(leases) - self.floor,
+            cost_of(leases),
+            cost_of(leases) - self.floor,
             world.evictions,
-            sum(waits) / len(waits),
-            waits[math.ceil(0.99 * len(waits)) - 1],
+            *wait_figures(waits, len(waits)),
             world.unrun + len(left),
             tuple(leases),
             world.surges,
             world.downtime,
+            world.preemptions,
         )
 
 
-def _cost(leases: list[Lease]) -> float:
+def wait_figures(waits: list[float], pods: int) -> tuple[float, float]:
+    """The mean for so many pods, and the 99th percentile."""
+    waits = sorted(waits) or [0.0]
+    return sum(waits) / max(1, pods), waits[math.ceil(0.99 * len(waits)) - 1]
+
+
+def cost_of(leases: list[Lease]) -> float:
     return sum([(end - start) * price for _, start, end, price in leases]) / HOUR

@@ -4,22 +4,28 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from fleet.catalog.machines import offline_machine
 from fleet.config import Config, Limits
+from fleet.config.machines import Template
 from fleet.config.pools import Pool
+from fleet.core.constraints import ZONE_LABEL
 from fleet.core.machine_types import parse_type
 from fleet.core.quantity import GIB, MIB
 from fleet.core.resources import GPU, NOTHING, Resources, total
+from fleet.model import ca_flags
+from fleet.model.autoscaler import Command
 from fleet.model.groups import Group, Machine
 from fleet.model.nodes import Node, NodeInfo
 from fleet.model.pods import PodTemplate
 from fleet.scheduling.filters import allows
 
 ZONE = "us-central1-a"
+POOL_LABEL = "spillway/pool"
+"""On every node of a history's estate, so that a pod can be kept to some pools."""
 COMMON_TYPES = (
     *("e2-standard-2", "e2-standard-4", "e2-standard-8", "e2-standard-16", "e2-standard-32"),
     *("e2-highcpu-8", "e2-highmem-4", "n2-standard-64"),
@@ -61,6 +67,41 @@ class Estate:
     timing: Timing = field(default_factory=Timing)
     notes: tuple[str, ...] = ()
     """What had to be assumed."""
+    daemons: Mapping[str, Resources] = field(default_factory=dict)
+    """By pool, what the DaemonSets ask for on each node."""
+    warm_up: Mapping[str, float] = field(default_factory=dict)
+    """By pool, or else under the empty name: how long after `timing.boot` a node takes pods."""
+    changes: tuple[tuple[float, Group], ...] = ()
+    """When groups get another instance template."""
+    autoscaler: Command = Command(ca_flags.RELEASES[-1], ())  # noqa: RUF009
+    """With the flags that say which pods may be moved."""
+    spot_life: float = math.inf
+    """The mean seconds until a Spot node is preempted."""
+
+    def room(self, group: Group) -> Resources:
+        """What a group's next node offers to pods other than its DaemonSets'."""
+        assert group.machine is not None
+        return Resources(
+            *(max(0, n) for n in group.machine.allocatable.minus(self.daemons.get(group.pool, NOTHING)))
+        )
+
+    def boot(self, pool: str) -> float:
+        return self.timing.boot + self.warm_up.get(pool, self.warm_up.get("", 0.0))
+
+    @cached_property
+    def market(self) -> list[tuple[Resources, float]]:
+        """The room and the price of each machine that can be bought at some time."""
+        groups = (
+            *{group.pool: group for group in self.groups}.values(),
+            *(group for _, group in self.changes),
+        )
+        return [(self.room(g), g.machine.price) for g in groups if g.machine and g.pool in self.elastic]
+
+    @cached_property
+    def offers_spot(self) -> bool:
+        """Whether there is a choice between Spot and on-demand."""
+        kinds = {machine.spot for machine in self.elastic.values()}
+        return len(kinds) == 2 and self.config.limits.spot != 0
 
     @cached_property
     def machines(self) -> dict[str, Machine]:
@@ -74,7 +115,7 @@ class Estate:
 
     @cached_property
     def fixed_room(self) -> Resources:
-        return total([g.machine.allocatable.times(g.target) for g in self.groups if g.machine])
+        return total([self.room(g).times(g.target) for g in self.groups if g.machine])
 
     @cached_property
     def _accepted(self) -> dict[object, frozenset[str]]:
@@ -99,39 +140,85 @@ class Estate:
         accepted = self.groups_for(template)
         return frozenset(
             group.pool
-            for group in self.groups
+            for group in (*self.groups, *(group for _, group in self.changes))
             if group.id in accepted
             and (group.target or group.pool in self.elastic)
-            and self.machines[group.pool].allocatable.holds(template.requests)
+            and self.room(group).holds(template.requests)
         )
 
 
 def from_config(config: Config, fixed: Mapping[str, int] | None = None) -> Estate:
     """`fixed` gives the sizes of fixed pools. Raises ValueError if it names any other."""
-    fixed = fixed or {}
+    fixed, notes = fixed or {}, list[str]()
+    check_fixed(config, fixed)
+    groups = [
+        group for pool in config.pools for group in groups_of(config, pool, fixed.get(pool.name), notes)
+    ]
+    return assemble(config, groups, notes)
+
+
+def check_fixed(config: Config, fixed: Mapping[str, int]) -> None:
     if unknown := fixed.keys() - {pool.name for pool in config.pools if not pool.elastic}:
         raise ValueError(f"there is no fixed pool named {min(unknown)}")
-    groups, notes = [], []
-    for pool in config.pools:
-        if pool.template.machine_type is None:
-            name = _guess_type(pool)
-            notes.append(f"Pool {pool.name} is taken to be {name}; set its template.machine_type to be sure.")
-            pool = pool.model_copy(
-                update={"template": pool.template.model_copy(update={"machine_type": name})}
-            )
-        size = 0 if pool.elastic else fixed.get(pool.name, ASSUMED_FIXED_NODES)
-        if not pool.elastic and pool.name not in fixed:
-            notes.append(
-                f"Pool {pool.name} is taken to have {size} nodes; say how many with --fixed {pool.name}=N."
-            )
-        places = [(mig.id, mig.location) for mig in pool.migs] or [(pool.name, ZONE)]
-        labelled = pool.template.model_copy(update={"labels": pool.template.labels | pool.selector})
-        for index, (group, zone) in enumerate(places):
-            machine = offline_machine(config, pool.model_copy(update={"template": labelled}), zone)
-            share = len(range(index, size, len(places)))
-            groups.append(Group(group, pool.name, pool.elastic, zone, machine, share))
-        if machine.estimated and pool.elastic:
-            notes.append(f"The price of pool {pool.name} is a guess; set its price.")
+
+
+def stated(pool: Pool) -> Template:
+    """Its `template`, over what `init` saw. For another machine than that, the sizes seen say nothing."""
+    observed, template = pool.observed, pool.template
+    kept = observed.model_fields_set & Template.model_fields.keys()
+    if template.machine_type:
+        kept.discard("spot")
+    if not _is_as_observed(pool):
+        kept &= {"labels", "taints", "max_pods"}
+    seen = {key: getattr(observed, key) for key in kept - template.model_fields_set}
+    return template.model_copy(update=seen | {"labels": observed.labels | template.labels})
+
+
+def stated_price(pool: Pool) -> float | None:
+    as_seen = _is_as_observed(pool) and stated(pool).spot == pool.observed.spot
+    return pool.price or (pool.observed.price if as_seen else None)
+
+
+def _is_as_observed(pool: Pool) -> bool:
+    return pool.template.machine_type is None or pool.observed.machine_type in (
+        None,
+        pool.template.machine_type,
+    )
+
+
+def groups_of(config: Config, pool: Pool, size: int | None, notes: list[str]) -> list[Group]:
+    """From the configuration alone. `size` is that of a fixed pool, and `notes` gets what is assumed."""
+    template = stated(pool)
+    if template.machine_type is None:
+        name = _guess_type(pool)
+        notes.append(f"Pool {pool.name} is taken to be {name}; set its template.machine_type to be sure.")
+        template = template.model_copy(update={"machine_type": name})
+    size = 0 if pool.elastic else pool.observed.nodes if size is None else size
+    if size is None:
+        size = ASSUMED_FIXED_NODES
+        notes.append(
+            f"Pool {pool.name} is taken to have {size} nodes; say how many with --fixed {pool.name}=N."
+        )
+    selected = template.model_copy(update={"labels": template.labels | pool.selector})
+    whole = pool.model_copy(update={"template": selected, "price": stated_price(pool)})
+    groups, places = [], [(mig.id, mig.location) for mig in pool.migs] or [(pool.name, ZONE)]
+    for index, (group, zone) in enumerate(places):
+        machine = offline_machine(config, whole, zone)
+        groups.append(
+            Group(group, pool.name, pool.elastic, zone, machine, len(range(index, size, len(places))))
+        )
+    if machine.estimated and pool.elastic:
+        notes.append(f"The price of pool {pool.name} is a guess; set its price.")
+    return groups
+
+
+def labelled(group: Group) -> Group:
+    assert group.machine is not None
+    labels = {ZONE_LABEL: group.zone, **group.machine.labels, POOL_LABEL: group.pool}
+    return replace(group, machine=replace(group.machine, labels=labels))
+
+
+def assemble(config: Config, groups: Sequence[Group], notes: list[str]) -> Estate:
     if config.limits != Limits():
         notes.append("Only the spillway policy is held to the limits.")
     if config.load:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fleet.core import quantity
+from fleet.model.autoscaler import meaning
+
+_DURATIONS = ("_interval", "_time", "_add", "_timeout", "_taint", "_delay")
 
 
 class Flags(NamedTuple):
@@ -19,6 +21,7 @@ class Flags(NamedTuple):
     unremovable_node_recheck_timeout: float = 300.0
     node_delete_delay_after_taint: float = 5.0
     new_pod_scale_up_delay: float = 0.0
+    max_pod_eviction_time: float = 120.0
     max_scale_down_parallelism: int = 10
     max_drain_parallelism: int = 1
     max_bulk_soft_taint_count: int = 10
@@ -27,13 +30,21 @@ class Flags(NamedTuple):
 
 
 def parse(given: Mapping[str, str]) -> Flags:
-    """Read flags as the autoscaler is given them, passing over those that play no part in the model."""
+    """Read flags as the autoscaler is given them, passing over those that play no part in the model.
+
+    Raises ValueError.
+    """
     values: dict[str, Any] = {}
     for name, default in Flags._field_defaults.items():
-        if (text := given.get(name.replace("_", "-"))) is None:
+        if (text := given.get(flag := name.replace("_", "-"))) is None:
             continue
+        value, timed = meaning(text), name.endswith(_DURATIONS)
         if isinstance(default, bool):
-            values[name] = text == "true"
+            valid, example = value in (True, False), "true"
         else:
-            values[name] = quantity.seconds(text) if text[-1].isalpha() else type(default)(text)
+            valid = type(value) is float and 0 <= value <= 1e9 and (not value or text[-1].isalpha() == timed)
+            example = "10m" if timed else default
+        if not valid or (name == "scan_interval" and not value):
+            raise ValueError(f"--{flag}={text[:40]} cannot be read; write it like --{flag}={example}")
+        values[name] = type(default)(value)
     return Flags(**values)

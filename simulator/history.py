@@ -154,4 +154,6 @@ class History:
     autoscaler: Autoscaler | None = None
     resolution: float = 1.0
     """How far off its times may be, in seconds."""
+    has_affinity: bool = True
+    """Whether its templates say all about where their pods may run."""
     notes: list[str] = field(default_factory=list)

@@ -9,26 +9,25 @@ from msgspec.structs import replace as amend
 from fleet import planner
 from fleet.config import Config
 from fleet.core import marks
-from fleet.core.constraints import HOST_LABEL, Taint
+from fleet.core.constraints import HOST_LABEL, Taint, Toleration, selector
 from fleet.model import ca_flags
-from fleet.model.autoscaler import Command
-from fleet.model.cluster import Cluster, Workload
+from fleet.model.cluster import Budget, Cluster, Workload
 from fleet.model.groups import Group
 from fleet.model.nodes import Node, NodeInfo
-from fleet.model.pods import Pod, PodTemplate
+from fleet.model.pods import Owner, Pod, PodTemplate
 from fleet.model.snapshot import Snapshot
 from fleet.plan import Action, Plan, ProviderPolicy
 from fleet.scale_up import bounds
 from fleet.scale_up.choice import Offer, choose
 from fleet.state import State
 from simulator import flags, scheduler, workloads
+from simulator.estate import POOL_LABEL
+from simulator.pace import EVERY_CHANGE, Pace
 from simulator.policy import Option
 from simulator.world import Family, SimNode, SimPod, World
 
 DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
-
-_AUTOSCALERS = frozenset({Command(ca_flags.RELEASES[-1], ())})
 
 Observer = Callable[[Snapshot, Plan], None]
 
@@ -38,6 +37,7 @@ class Spillway:
     config: Config
     observer: Observer | None = None
     """Is shown every planning pass."""
+    pace: Pace = EVERY_CHANGE
 
     @property
     def flags(self) -> flags.Flags:
@@ -64,14 +64,13 @@ class Installation:
         self.state = State()
         self.view = View(world)
         self.provider_policy = ProviderPolicy()
-        self.plan_at = math.inf
+        self.pace = policy.pace
+        self.plan_at, self.planned_at = math.inf, -math.inf
         self.reserves: dict[PodTemplate, Family] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
         self._sized_at = -1
         for pool in self.config.pools:
-            homes = [group for group in world.estate.groups if group.pool == pool.name]
-            for index, group in enumerate(homes):
-                world.buy(group, len(range(index, pool.min, len(homes))), running=True)
+            world.top_up(pool.name, pool.min)
 
     def sizes(self) -> Mapping[str, tuple[int, int]]:
         if self._sized_at != self.world.resizes:
@@ -110,6 +109,7 @@ class Installation:
         return self.provider_policy
 
     def _plan_by(self, time: float) -> None:
+        time = max(time, self.planned_at + self.pace.interval)
         if time < self.plan_at:
             self.plan_at = time
             self.world.at(time, self._plan)
@@ -118,16 +118,18 @@ class Installation:
         world = self.world
         if world.now != self.plan_at:
             return
-        self.plan_at = math.inf
+        self.plan_at, self.planned_at = math.inf, world.now
         snapshot = Snapshot(self.config, self.view.groups(), self.view.cluster(), world.now)
         plan, self.state = planner.plan(snapshot, self.state)
         if self.observer:
             self.observer(snapshot, plan)
-        self._set_policy(plan.policy)
+        # A cap suits only the pods that were pending, and would hold up others until the next pass.
+        self._set_policy(replace(plan.policy, caps={}, in_step=False) if self.pace.interval else plan.policy)
         self._mark(plan)
         surges = [(self.view.find(pod), action) for pod, action in plan.surges]
         for pod, cost in plan.costs:
-            self.view.set_cost(pod, cost)
+            if not pod.terminating:
+                self.view.set_cost(pod, cost)
         for found, action in surges:
             if found.node and action is Action.DETACH:
                 workloads.detach(world, found)
@@ -170,16 +172,20 @@ class View:
         self._groups = {group.id: group for group in world.estate.groups}
         self._grouped_at = -1
         self._listed: tuple[Group, ...] = ()
-        self._replica_sets = [family for family in world.families if family.name]
+        self._daemon_sets = {pool: self._daemon_set(pool) for pool in world.estate.daemons}
         self._nodes: dict[str, SimNode] = {}
         self._faces: dict[str, tuple[object, Node]] = {}
 
     def groups(self) -> tuple[Group, ...]:
         if self._grouped_at != self.world.resizes:
             for name, group in self._groups.items():
-                members = frozenset([node.name for node in self.world.members[name]])
-                if members != group.members:
-                    self._groups[name] = replace(group, target=len(members), members=members)
+                nodes, machine = self.world.members[name], self.world.groups[name].machine
+                members = frozenset([node.name for node in nodes])
+                if members != group.members or machine is not group.machine:
+                    older = {node.name: node.machine for node in nodes if node.machine is not machine}
+                    self._groups[name] = replace(
+                        group, machine=machine, target=len(members), members=members, machines=older
+                    )
             self._grouped_at, self._listed = self.world.resizes, tuple(self._groups.values())
         return self._listed
 
@@ -189,17 +195,24 @@ class View:
         return Cluster(
             {name: node.view or self.info(node) for name, node in self._nodes.items()},
             tuple([pod.view or _pod(pod) for pod in world.pending]),
-            deployments=self._workloads(),
-            autoscalers=_AUTOSCALERS,
+            tuple([Budget(*each.names, each.allowed) for each in world.budgets if each.exists]),
+            tuple(self._daemon_sets.values()),
+            tuple([each.workload() for each in world.deployments]),
+            autoscalers=frozenset({world.estate.autoscaler}),
         )
 
     def info(self, node: SimNode) -> NodeInfo:
         if node.view is None:
-            state = (node.marks, node.draining, node.candidate)
+            state = (node.marks, node.draining, node.candidate, node.ready_at)
             known = self._faces.get(node.name)
             if known is None or known[0] != state:
                 known = self._faces[node.name] = (state, _node(node))
-            node.view = NodeInfo(known[1], tuple([pod.view or _pod(pod) for pod in node.pods]))
+            pods = [*[pod.view or _pod(pod) for pod in node.pods], *node.stopping]
+            if daemons := self._daemon_sets.get(node.group.pool):
+                pods.append(
+                    Pod(node.name, daemons.template, node.name, node.name, node.ready_at, node.ready_at)
+                )
+            node.view = NodeInfo(known[1], tuple(pods))
         return node.view
 
     def find(self, seen: Pod) -> SimPod:
@@ -212,22 +225,15 @@ class View:
         if pod.node:
             pod.node.view = None
 
-    def _workloads(self) -> tuple[Workload, ...]:
-        """A Deployment counts the pods of all its ReplicaSets, and has the template of the newest in use.
-
-        It has the default strategy.
-        """
-        replicas: dict[str, int] = {}
-        templates: dict[str, PodTemplate] = {}
-        for family in self._replica_sets:
-            if family.pods or family.name not in templates:
-                replicas[family.name] = replicas.get(family.name, 0) + family.replicas
-                templates[family.name] = family.template
-        listed = []
-        for owner, template in templates.items():
-            name, surge = owner.rpartition("/")[2], math.ceil(replicas[owner] / 4)
-            listed.append(Workload(template.namespace, name, template, replicas[owner], max_surge=surge))
-        return tuple(listed)
+    def _daemon_set(self, pool: str) -> Workload:
+        """One stands for all that run in a pool."""
+        template = PodTemplate(
+            self.world.estate.daemons[pool],
+            owner=Owner("DaemonSet", pool),
+            node_terms=(selector({POOL_LABEL: pool}),),
+            tolerations=(Toleration(operator="Exists"),),
+        )
+        return Workload(template.namespace, pool, template)
 
 
 def _pod(pod: SimPod) -> Pod:

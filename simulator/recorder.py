@@ -20,8 +20,7 @@ from controllers.informer import Informer, Kind
 from controllers.kube import Kube, KubeError
 from controllers.objects import Json
 from controllers.pod_templates import label_selector
-from fleet.core import marks
-from fleet.core.constraints import Taint
+from fleet.catalog.from_nodes import is_lasting
 from fleet.core.resources import NOTHING
 from fleet.model import autoscaler, nodes, pods
 from simulator import history
@@ -35,6 +34,7 @@ _SCALING_FLAGS = (
     *("frequent-", "balance-", "ignore-", "blocking-", "expendable-", "expander", "nodes", "namespace"),
 )
 """How the names of the flags that are kept begin. Any other might hold a secret."""
+_USUAL = autoscaler.Settings()
 
 T = TypeVar("T")
 
@@ -274,7 +274,7 @@ class Recorder:
                 capacity=node.capacity,
                 provider_id=node.provider_id,
                 labels=dict(node.labels),
-                taints=tuple(filter(is_lasting, node.taints)),
+                taints=tuple(taint for taint in node.taints if is_lasting(taint, _USUAL)),
                 extended=node.extended,
             )
         self._nodes[new.id] = line
@@ -289,16 +289,8 @@ class Recorder:
             self._write(new)
 
 
-def is_lasting(taint: Taint) -> bool:
-    """Whether a taint is its pool's, and no mark of a passing state."""
-    passing = taint.key in (marks.DRAINING_TAINT, marks.CANDIDATE_TAINT)
-    return not (passing or autoscaler.is_temporary(taint))
-
-
 def _is_usable(node: nodes.Node) -> bool:
-    startup = (
-        t for t in node.taints if autoscaler.is_temporary(t) and not autoscaler.Settings().is_status(t)
-    )
+    startup = (t for t in node.taints if autoscaler.is_temporary(t) and not _USUAL.is_status(t))
     return node.ready and all(taint.effect == "PreferNoSchedule" for taint in startup)
 
 

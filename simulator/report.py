@@ -37,6 +37,7 @@ polyline { fill: none; stroke: var(--line); stroke-width: 1.4; stroke-linejoin: 
 .upstream-default { --line: #d55e00 }
 .upstream-tuned { --line: #e0a100 }
 .best-single-pool { --line: #009e73 }
+.actual { --line: #9467bd; stroke-width: 2.2 }
 .demand { --line: var(--ink) }
 .limit { --line: var(--soft); stroke-dasharray: 4 4 }
 .limit::before { border-top-style: dotted }
@@ -46,14 +47,15 @@ polyline { fill: none; stroke: var(--line); stroke-width: 1.4; stroke-linejoin: 
 def page(comparison: Comparison, source: str, notes: Sequence[str]) -> str:
     outcomes = comparison.outcomes
     spent = {name: summary.cost_by_pool(outcome) for name, outcome in outcomes.items()}
+    machines = comparison.simulation.estate.machines
     pools = [
         [
             pool,
-            machine.type + " Spot" * machine.spot,
-            f"${machine.price:.3f}",
+            machine.type + " Spot" * machine.spot if (machine := machines.get(pool)) else "-",
+            f"${machine.price:.3f}" if machine else "-",
             *(summary.money(costs[pool]) if pool in costs else "-" for costs in spent.values()),
         ]
-        for pool, machine in comparison.simulation.estate.elastic.items()
+        for pool in dict.fromkeys(itertools.chain(machines, *spent.values()))
         if any(pool in costs for costs in spent.values())
     ]
     columns = ["Pool", "Machine", ">An hour", *(f">{name}" for name in outcomes)]

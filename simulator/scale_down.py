@@ -2,13 +2,19 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
+from fleet.model import autoscaler
 from fleet.model.groups import Group
 from simulator.beat import SLACK, Beat
 from simulator.flags import Flags
 from simulator.policy import Backend
+from simulator.rules import Tally
 from simulator.world import SimNode, SimPod, World
+
+EVICTION_RETRY = 10.0
+_TRUSTED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 
 
 class Trial:
@@ -16,13 +22,26 @@ class Trial:
 
     def __init__(self) -> None:
         self.placed: list[tuple[SimPod, SimNode]] = []
+        self.lifted: list[tuple[Tally, SimNode]] = []
 
     def place(self, pod: SimPod, node: SimNode) -> None:
         node.take(pod.family)
         self.placed.append((pod, node))
 
-    def undo(self, keep: int = 0) -> None:
-        while len(self.placed) > keep:
+    def lift(self, node: SimNode, pods: Iterable[SimPod]) -> None:
+        """Pods that are to move no longer count where they are, for the rules between pods."""
+        for tally in [tally for pod in pods for tally in pod.family.tallies]:
+            tally.add(node, -1)
+            self.lifted.append((tally, node))
+
+    def mark(self) -> tuple[int, int]:
+        return len(self.placed), len(self.lifted)
+
+    def undo(self, mark: tuple[int, int] = (0, 0)) -> None:
+        while len(self.lifted) > mark[1]:
+            tally, node = self.lifted.pop()
+            tally.add(node, 1)
+        while len(self.placed) > mark[0]:
             pod, node = self.placed.pop()
             node.take(pod.family, -1)
 
@@ -34,6 +53,8 @@ class ScaleDown:
         self.backend = backend
         self.beat = beat
         self.recheck = max(1, math.ceil(flags.unremovable_node_recheck_timeout / beat.period)) * beat.period
+        settings = autoscaler.settings(world.estate.autoscaler)
+        self.rules, self.grace = settings.strictest, settings.grace_period
         self.unneeded: dict[SimNode, float] = {}
         """Since when each node has been removable without a break."""
         self.refused: dict[SimNode, float] = {}
@@ -60,8 +81,9 @@ class ScaleDown:
         homes = sorted(world.open, key=lambda node: node.cpu)
         spare_cpu, spare_memory = sum([node.cpu for node in homes]), sum([node.memory for node in homes])
         for node in candidates:
-            size, mark = node.machine.allocatable, len(trial.placed)
-            fits = size.cpu <= spare_cpu and size.memory <= spare_memory and _rehouse(node, homes, trial)
+            size, mark = node.room, trial.mark()
+            fits = size.cpu <= spare_cpu and size.memory <= spare_memory and not self._is_blocked(node)
+            fits = fits and _rehouse(node, homes, trial)
             if fits and (node not in refused or self._recheck_due(refused[node])):
                 self.unneeded[node] = before.get(node, world.now)
                 homes.remove(node)
@@ -101,6 +123,22 @@ class ScaleDown:
             if underused and not self.backend.keeps(node):
                 candidates.append(node)
         return candidates
+
+    def _is_blocked(self, node: SimNode) -> bool:
+        return self.world.recorded and any(map(self._blocks, node.pods))
+
+    def _blocks(self, pod: SimPod) -> bool:
+        template, drain = pod.family.template, self.rules
+        budgets = [budget for budget in pod.family.budgets if budget.exists]
+        if not all(budget.allowed for budget in budgets):
+            return True
+        if template.safe_to_evict:
+            return template.safe_to_evict != "true"
+        if template.owner is None or (drain.custom_controllers and template.owner.kind not in _TRUSTED):
+            return True
+        young = self.world.now < pod.created + drain.system_pod_age
+        system = template.namespace == "kube-system" and young and not budgets
+        return system or (template.local_storage and drain.local_storage)
 
     def _recheck_due(self, refused: float) -> bool:
         """Whether this is the first loop after one of the node's recheck times."""
@@ -146,12 +184,21 @@ class ScaleDown:
                 world.cordon(node)
                 world.at(world.now + flags.node_delete_delay_after_taint, partial(self._drain, node))
 
-    def _drain(self, node: SimNode) -> None:
+    def _drain(self, node: SimNode, tried_for: float = 0.0) -> None:
+        """An eviction that a budget refuses is tried again, until the drain is given up."""
         world = self.world
         takes = world.estate.timing.drain if node.pods else 0.0
         for pod in list(node.pods):
-            world.evict(pod)
-        world.at(world.now + takes, partial(self._delete, node))
+            if not pod.ready or all(budget.allowed for budget in pod.family.budgets if budget.exists):
+                world.evict(pod, self.grace)
+        if not node.pods:
+            stopped = min(max(node.stopping.values(), default=0.0), world.now + self.grace)
+            world.at(max(world.now + takes, stopped), partial(self._delete, node))
+        elif tried_for < self.flags.max_pod_eviction_time:
+            world.at(world.now + EVICTION_RETRY, partial(self._drain, node, tried_for + EVICTION_RETRY))
+        else:
+            self.drains.discard(node)
+            world.uncordon(node)
 
     def _delete(self, node: SimNode) -> None:
         self.drains.discard(node)
@@ -165,6 +212,7 @@ def _rehouse(node: SimNode, homes: list[SimNode], trial: Trial) -> bool:
     Largest first onto the fullest node stands for where that ends up, and errs in its favour.
     """
     pods = [*node.pods, *(pod for pod, home in trial.placed if home is node)]
+    trial.lift(node, pods)
     pods.sort(key=lambda pod: -pod.family.cpu)
     for pod in pods:
         family = pod.family

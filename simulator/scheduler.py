@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from fleet.core.constraints import matches
 from simulator.world import Family, SimNode, SimPod, World
 
 Scorer = Callable[[Family, Sequence[SimNode]], list[float]]
@@ -17,7 +18,7 @@ def stock(family: Family, nodes: Sequence[SimNode]) -> list[float]:
         least_allocated = (int(100 * cpu) + int(100 * memory)) // 2
         balanced = int(100 - 50 * abs(cpu - memory))
         scores.append(3.0 * tolerance + 2 * spread + least_allocated + balanced)
-    return scores
+    return _with_affinity(family, nodes, scores)
 
 
 def packing(family: Family, nodes: Sequence[SimNode]) -> list[float]:
@@ -28,6 +29,19 @@ def packing(family: Family, nodes: Sequence[SimNode]) -> list[float]:
         free = (node.cpu - family.cpu) / size.cpu + (node.memory - family.memory) / size.memory
         free = (free + (node.gpu - family.gpu) / size.gpu) / 3 if family.gpu else free / 2
         scores.append(-300 * node.candidate - 100 * free)
+    return _with_affinity(family, nodes, scores)
+
+
+def _with_affinity(family: Family, nodes: Sequence[SimNode], scores: list[float]) -> list[float]:
+    """Preferred affinity, to nodes and to pods, has a weight of 2 each. All terms count the same here."""
+    if terms := family.template.preferred_node_terms:
+        met = [sum(matches(term, node.machine.labels) for term in terms) for node in nodes]
+        most = max(met) or 1
+        scores = [score + 200 * each / most for score, each in zip(scores, met, strict=True)]
+    if family.affinities:
+        near = [sum([sign * tally.at(node) for tally, sign in family.affinities]) for node in nodes]
+        least, span = min(near), max(near) - min(near) or 1
+        scores = [score + 200 * (each - least) / span for score, each in zip(scores, near, strict=True)]
     return scores
 
 
@@ -38,21 +52,26 @@ def _tolerance(family: Family, nodes: Sequence[SimNode]) -> list[int]:
 
 
 def _spread(family: Family, nodes: Sequence[SimNode]) -> list[int]:
-    """The built-in constraints on a ReplicaSet's pods: a skew of 3 over hosts and of 5 over zones."""
-    if family.job:
+    """A pod's own constraints or, for a replica, the built-in skews of 3 over hosts and 5 over zones."""
+    if family.spreads:
+        weights = [math.log(len(set(map(tally.domain, nodes))) + 2) for tally, _ in family.spreads]
+        weighted = list(zip(weights, family.spreads, strict=True))
+        return _least_crowded(
+            [round(sum([w * t.at(node) + skew - 1 for w, (t, skew) in weighted])) for node in nodes]
+        )
+    if family.job or family.template.spreads:
         return [0] * len(nodes)
     per_host = math.log(len(nodes) + 2)
     per_zone = math.log(len({node.group.zone for node in nodes}) + 2)
-    crowding = [
-        round(per_host * siblings(family, node) + 2 + per_zone * family.zones[node.group.zone] + 4)
-        for node in nodes
-    ]
+    hosts, zones = family.hosts, family.zones
+    return _least_crowded(
+        [round(per_host * hosts.get(node, 0) + 2 + per_zone * zones[node.group.zone] + 4) for node in nodes]
+    )
+
+
+def _least_crowded(crowding: list[int]) -> list[int]:
     least, most = min(crowding), max(crowding)
-    return [100 * (most + least - each) // most for each in crowding]
-
-
-def siblings(family: Family, node: SimNode) -> int:
-    return [pod.family for pod in node.pods].count(family)
+    return [100 * (most + least - each) // most if most else 100 for each in crowding]
 
 
 class Scheduler:
@@ -68,13 +87,17 @@ class Scheduler:
             opened, world.opened = world.opened, []
             if not world.pending:
                 return
+            freed = opened and world.recorded
             opened = [node for node in dict.fromkeys(opened) if not node.draining]
             new = set(untried)
-            queue = list(world.pending) if opened else [pod for pod in untried if pod in world.pending]
+            queue = (
+                list(world.pending) if opened or freed else [pod for pod in untried if pod in world.pending]
+            )
             queue.sort(key=lambda pod: pod.family.placeholder)
             stuck: set[Family] = set()
             for pod in queue:
-                if pod.family not in stuck and not self._place(pod, world.open if pod in new else opened):
+                nodes = world.open if pod in new or pod.family.rules else opened
+                if pod.family not in stuck and not self._place(pod, nodes):
                     stuck.add(pod.family)
 
     def _place(self, pod: SimPod, nodes: Sequence[SimNode]) -> bool:

@@ -1,27 +1,32 @@
 """A comparison's figures and caveats, the same for the terminal, JSON and the report."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from fleet.core.quantity import HOUR, show_bytes, show_cpu, show_seconds
 from fleet.core.resources import Resources
-from simulator.comparison import Comparison, Extra
+from simulator.comparison import ACTUAL, STOCK, TUNED, Comparison, Extra
 from simulator.engine import Outcome
 from simulator.trace import Row
 
 COLUMNS = ("Policy", ">Cost", ">Waste", ">Moves", ">Downtime", ">Mean wait", ">p99 wait", ">Unrun")
 SHOWN_MISFITS = 5
+FAITHFUL = 0.1
+"""Simulated stock should come this close to what really ran."""
 
 
 def as_json(comparison: Comparison, notes: Sequence[str]) -> dict[str, Any]:
     simulation = comparison.simulation
-    trace = simulation.trace
+    trace, real = simulation.trace, comparison.outcomes.get(ACTUAL)
     return {
         "simulated": True,
         "trace": {"pods": len(trace.rows), "start": trace.start, "end": trace.end},
         "floor": round(simulation.floor, 6),
-        "policies": {name: _figures(outcome) for name, outcome in comparison.outcomes.items()},
+        **({ACTUAL: _figures(real) | {"fixed_cost": round(comparison.fixed_cost or 0.0, 6)}} if real else {}),
+        "policies": {name: _figures(each) for name, each in comparison.outcomes.items() if name != ACTUAL},
+        "planning_interval": comparison.pace.interval,
         "ahead_of_demand": {
             extra.kind: {"cost": round(extra.cost, 6), "wait_saved": round(extra.wait_saved, 3)}
             for extra in comparison.extras
@@ -45,7 +50,8 @@ def _figures(outcome: Outcome) -> dict[str, Any]:
         "waste": round(outcome.waste, 6),
         "moves": outcome.moves,
         "evictions": outcome.evictions,
-        "downtime": round(outcome.downtime, 1),
+        "downtime": None if math.isnan(outcome.downtime) else round(outcome.downtime, 1),
+        "preemptions": outcome.preemptions,
         "wait_mean": round(outcome.wait_mean, 3),
         "wait_p99": round(outcome.wait_p99, 3),
         "unrun": outcome.unrun,
@@ -70,8 +76,9 @@ def headline(comparison: Comparison) -> str:
     simulation = comparison.simulation
     count, span = len(simulation.trace.rows), simulation.trace.end - simulation.trace.start
     length = f"{span / (24 * HOUR):.1f} days" if span > 48 * HOUR else show_seconds(span)
+    kind = "simulated but for the first row" if ACTUAL in comparison.outcomes else "simulated"
     return (
-        f"{count:,} pod{'s' * (count != 1)} over {length}, simulated. Waste is the elastic bill above "
+        f"{count:,} pod{'s' * (count != 1)} over {length}, {kind}. Waste is the elastic bill above "
         f"{money(simulation.floor)}, the least that fractional nodes could cost."
     )
 
@@ -85,7 +92,7 @@ def table(comparison: Comparison) -> list[list[str]]:
             money(outcome.cost),
             money(outcome.waste),
             f"{outcome.moves:,}",
-            f"{outcome.downtime:,.0f} s",
+            "-" if math.isnan(outcome.downtime) else f"{outcome.downtime:,.0f} s",
             f"{outcome.wait_mean:,.1f} s",
             f"{outcome.wait_p99:,.0f} s",
             f"{outcome.unrun:,}" if unrun else "",
@@ -95,7 +102,13 @@ def table(comparison: Comparison) -> list[list[str]]:
 
 
 def findings(comparison: Comparison) -> list[str]:
-    lines = [_describe_extra(extra) for extra in comparison.extras]
+    lines = [*_against_actual(comparison), *map(_describe_extra, comparison.extras)]
+    if interval := comparison.pace.interval:
+        untuned = "" if TUNED[0] in comparison.outcomes else ", and no baseline was tuned"
+        lines.append(
+            f"On so large a trace, Spillway planned only every {show_seconds(interval)}{untuned}. "
+            "That tends to overstate its cost and its waits; --exact plans on every change."
+        )
     if comparison.hurried:
         lines.append(
             f"To save time, not every setting was tried for {' and '.join(comparison.hurried)}; "
@@ -110,6 +123,30 @@ def findings(comparison: Comparison) -> list[str]:
     return lines
 
 
+def _against_actual(comparison: Comparison) -> list[str]:
+    if not (real := comparison.outcomes.get(ACTUAL)):
+        return []
+    ours, stock = comparison.outcomes["spillway"].cost, comparison.outcomes[STOCK].cost
+    lines = [
+        f"The elastic nodes that really ran cost {money(real.cost)}, at list prices or those configured. "
+        f"Spillway would have cost {_versus(ours, real.cost)}."
+    ]
+    if abs(stock - real.cost) > FAITHFUL * real.cost + 0.01:
+        lines.append(
+            f"Simulated stock costs {_versus(stock, real.cost)} than the real one did, so the model lacks "
+            "something of your cluster, such as flags, minimums or affinity. Against simulated stock, "
+            f"Spillway costs {_versus(ours, stock)}."
+        )
+    if comparison.fixed_cost:
+        lines.append(f"Fixed nodes cost a further {money(comparison.fixed_cost)}, which no row includes.")
+    return lines
+
+
+def _versus(cost: float, other: float) -> str:
+    share = f" ({abs(cost / other - 1):.0%})" if other else ""
+    return f"{money(abs(cost - other))}{share} {'more' if cost > other else 'less'}"
+
+
 def _describe_extra(extra: Extra) -> str:
     dearer = "lower" if round(extra.cost, 2) < 0 else "higher"
     sooner = "longer" if round(extra.wait_saved, 1) < 0 else "shorter"
@@ -121,9 +158,9 @@ def _describe_extra(extra: Extra) -> str:
 
 def describe_misfits(rows: Sequence[Row]) -> str:
     counts = Counter(row.requests for row in rows)
-    lines = {row.requests: row.line for row in reversed(rows)}
+    where = {row.requests: f"line {row.line}" if row.line else row.owner for row in reversed(rows)}
     shown = [
-        f"{count:,} of {_size(requests)}" + (f" (line {lines[requests]})" if lines[requests] else "")
+        f"{count:,} of {_size(requests)}" + (f" ({where[requests]})" if where[requests] else "")
         for requests, count in counts.most_common(SHOWN_MISFITS)
     ]
     rest = len(rows) - sum(count for _, count in counts.most_common(SHOWN_MISFITS))

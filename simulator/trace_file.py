@@ -1,5 +1,6 @@
 """Reading a trace from CSV."""
 
+import codecs
 import csv
 import io
 import re
@@ -25,6 +26,8 @@ _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 """Where cells are parted by semicolons, 3.600 is usually 3600."""
 _SPREADSHEET_DAYS = (36_526, 73_051)
 """The years 2000 to 2099, as spreadsheets count them."""
+_DATE = re.compile(r"(199[0-9]|20[0-9]{2})(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])?")
+"""A day or an hour with nothing between its parts, which is also a number."""
 _NOTHING = {"", "-", "<none>", "none", "null", "na", "n/a", "nan", "\\n"}
 """How exports write an empty cell. Taken as a name, one of these would make all jobs one Deployment."""
 _T = TypeVar("_T")
@@ -70,6 +73,15 @@ def parse(data: bytes) -> Reading:
         known = ", ".join(REQUIRED + OPTIONAL)
         notes.append(f"Columns not used: {', '.join(unused[:10])}. A trace has {known}.")
     return Reading(_finished(rows, notes), tuple(notes))
+
+
+def text_of(data: bytes) -> str:
+    """A redirect in PowerShell writes UTF-16, and says so. Raises ValueError for any other encoding."""
+    try:
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("is not UTF-8 text; if it is compressed, unpack it") from None
 
 
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -187,6 +199,10 @@ def _finished(rows: list[Row], notes: list[str]) -> Trace:
     ):
         advice = "format them like 2026-01-05 08:00:00, or if they are seconds, count from 0"
         raise TraceError(first.line, f"times like {first.start:g} look like a spreadsheet's days; {advice}")
+    times = (time for row in rows for time in row[:2] if time != LAST_TIME)
+    if all(_DATE.fullmatch(f"{time:.0f}") for time in times):
+        advice = "write them like 2026-01-05T08:00, or if they are seconds, count from 0"
+        raise TraceError(first.line, f"times like {first.start:.0f} look like dates; {advice}")
     if unended := [row for row in rows if row.end == LAST_TIME]:
         notes.append(f"Pods with no end run until the trace's last time: {_tally(unended)}.")
         rows = [row._replace(end=min(row.end, end)) for row in rows]

@@ -6,17 +6,26 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from fleet.core import marks
+from fleet.core.quantity import HOUR
+from fleet.core.resources import Resources
+from fleet.model.cluster import Workload
 from fleet.model.groups import Group, Machine
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod, PodTemplate, Surge
 from fleet.plan import NodeMarks
 from simulator.estate import Estate
+from simulator.rules import Budget, Tally
 
 STARVED = 900.0
 """A replica that is scaled in after waiting this long counts as unrun, not merely as late."""
+
+
+class Rule(Protocol):
+    def allows(self, node: "SimNode") -> bool: ...
 
 
 class Family:
@@ -29,13 +38,25 @@ class Family:
         """The groups whose labels and taints it accepts."""
         self.cpu, self.memory, self.gpu = template.requests[:3]
         self.placeholder = template.placeholder
-        self.job = template.job
+        self.job = not (name or self.placeholder)
+        """Each of its pods runs until it is done."""
         self.pods: dict[SimPod, None] = {}
         self.zones: Counter[str] = Counter()
+        self.hosts: dict[SimNode, int] = {}
         self.startup = 0.0 if self.job or self.placeholder else startup
         self.detached = self.ready = 0
         self.down_since = math.inf
         """When an eviction took its last Ready pod."""
+        self.stop = 0.0
+        self.rules: list[Rule] = []
+        self.tallies: list[Tally] = []
+        """Those that count its pods."""
+        self.spreads: list[tuple[Tally, int]] = []
+        """The spreads that it prefers, each with its skew."""
+        self.affinities: list[tuple[Tally, int]] = []
+        """The pods that it would rather be near (+1) or away from (-1)."""
+        self.budgets: list[Budget] = []
+        self.on_ready: Callable[[], None] | None = None
 
     @property
     def replicas(self) -> int:
@@ -79,15 +100,18 @@ class SimPod:
 class SimNode:
     """A VM from the moment it is ordered. `cpu`, `memory`, `gpu` and `slots` are what is still free."""
 
-    def __init__(self, name: str, group: Group, machine: Machine, ordered: float) -> None:
+    def __init__(self, name: str, group: Group, machine: Machine, ordered: float, room: Resources) -> None:
         self.name = name
         self.group = group
         self.group_id = group.id
         self.machine = machine
         self.ordered = ordered
         self.ready_at = math.inf
-        self.cpu, self.memory, self.gpu, self.slots = machine.allocatable[:4]
+        self.room = room
+        self.cpu, self.memory, self.gpu, self.slots = room[:4]
         self.pods: dict[SimPod, None] = {}
+        self.stopping: dict[Pod, float] = {}
+        """Deleted pods that still hold their room, with when each will have gone."""
         self.draining = False
         self.candidate = False
         """Carries the autoscaler's soft deletion-candidate taint."""
@@ -104,9 +128,18 @@ class SimNode:
             and self.slots > 0
             and self.group_id in family.groups
             and not self.closed
+            and (not family.rules or all(rule.allows(self) for rule in family.rules))
         )
 
+    def has_room(self, family: Family) -> bool:
+        return Resources(self.cpu, self.memory, self.gpu, self.slots).holds(family.template.requests)
+
     def take(self, family: Family, count: int = 1) -> None:
+        self.hold(family, count)
+        for tally in family.tallies:
+            tally.add(self, count)
+
+    def hold(self, family: Family, count: int) -> None:
         self.cpu -= family.cpu * count
         self.memory -= family.memory * count
         self.gpu -= family.gpu * count
@@ -118,6 +151,10 @@ class SimNode:
         self.closed = marks.CLOSED in wanted.taints
         self.soft_taints = sum(taint.effect == "PreferNoSchedule" for taint in wanted.taints)
         self.view = None
+
+
+class Controller(Protocol):
+    def workload(self) -> Workload: ...
 
 
 class Lease(NamedTuple):
@@ -138,6 +175,7 @@ class World:
         self._order = itertools.count()
         self._serial = itertools.count(1)
 
+        self.groups = {group.id: group for group in estate.groups}
         self.members: dict[str, list[SimNode]] = {group.id: [] for group in estate.groups}
         self.booting: list[SimNode] = []
         self.open: list[SimNode] = []
@@ -146,6 +184,10 @@ class World:
         self.families: list[Family] = []
         self.placeholders: list[Family] = []
         self.pending: dict[SimPod, None] = {}
+        self.budgets: list[Budget] = []
+        self.deployments: list[Controller] = []
+        self.recorded = False
+        """Its pods are a history's, so they have zones to mind, and may keep a node from being drained."""
 
         # What has happened lately, so that each actor looks only when it might find something new.
         self.untried: list[SimPod] = []
@@ -157,14 +199,15 @@ class World:
 
         self.leases: list[Lease] = []
         self.waits: list[float] = []
-        self.jobs = self.evictions = self.surges = self.unrun = 0
+        self.jobs = self.evictions = self.surges = self.preemptions = self.unrun = 0
         self.downtime = 0.0
 
     def at(self, time: float, action: Callable[[], None]) -> None:
         heapq.heappush(self.events, (time, next(self._order), action))
 
-    def family(self, name: str, template: PodTemplate) -> Family:
-        family = Family(name, template, self.estate.groups_for(template), self.estate.timing.startup)
+    def family(self, name: str, template: PodTemplate, startup: float | None = None) -> Family:
+        startup = self.estate.timing.startup if startup is None else startup
+        family = Family(name, template, self.estate.groups_for(template), startup)
         (self.placeholders if family.placeholder else self.families).append(family)
         return family
 
@@ -175,7 +218,7 @@ class World:
         self._enqueue(pod)
         return pod
 
-    def bind(self, pod: SimPod, node: SimNode) -> None:
+    def bind(self, pod: SimPod, node: SimNode, running: bool = False) -> None:
         del self.pending[pod]
         pod.waited += self.now - pod.created
         pod.node, pod.scheduled = node, self.now
@@ -183,20 +226,27 @@ class World:
         node.pods[pod] = None
         node.take(pod.family)
         pod.family.zones[node.group.zone] += 1
+        pod.family.hosts[node] = pod.family.hosts.get(node, 0) + 1
         self.changed = True
+        if pod.family.tallies and self.pending:
+            self.opened.append(node)  # A spread or an affinity may now be met elsewhere.
         serial = pod.serial
         if pod.family.job:
             self.at(self.now + pod.duration, lambda: self.delete(pod) if pod.serial == serial else None)
-        if pod.family.startup:
+        if running:
+            # Its true age is unknown, and a day is past every rule on young pods.
+            pod.created = pod.scheduled = max(node.ready_at, self.now - 24 * HOUR) - pod.family.startup
+        if pod.family.startup and not running:
             self.at(self.now + pod.family.startup, lambda: self._ready(pod) if pod.serial == serial else None)
         else:
             self._ready(pod)
 
-    def evict(self, pod: SimPod) -> None:
+    def evict(self, pod: SimPod, grace: float = math.inf) -> None:
         family = pod.family
         self.evictions += not family.placeholder
         if pod.ready and family.ready == 1 and not (family.job or family.placeholder):
             family.down_since = self.now
+        self._linger(pod, grace)
         self._unbind(pod)
         self._enqueue(pod)
 
@@ -211,6 +261,7 @@ class World:
     def delete(self, pod: SimPod) -> None:
         family = pod.family
         if pod.node:
+            self._linger(pod, math.inf)
             self._unbind(pod)
         else:
             del self.pending[pod]
@@ -227,21 +278,60 @@ class World:
     def buy(self, group: Group, count: int, running: bool = False) -> None:
         assert group.machine is not None
         for _ in range(count):
-            node = SimNode(f"{group.pool}-{next(self._serial)}", group, group.machine, self.now)
+            name = f"{group.pool}-{next(self._serial)}"
+            node = SimNode(name, group, group.machine, self.now, self.estate.room(group))
             self.members[group.id].append(node)
             self.booting.append(node)
             if running:
                 self._register(node)
             else:
-                self.at(self.now + self.estate.timing.boot, lambda node=node: self._register(node))  # type: ignore[misc]
+                self.at(self.now + self.estate.boot(group.pool), partial(self._register, node))
         self.resizes += 1
         self.changed = True
+
+    def top_up(self, pool: str, least: int) -> None:
+        """Start a pool at its minimum."""
+        homes = [group for group in self.groups.values() if group.pool == pool]
+        missing = least - sum(len(self.members[group.id]) for group in homes)
+        for index, group in enumerate(homes):
+            self.buy(group, len(range(index, missing, len(homes))), running=True)
+
+    def change(self, group: Group) -> None:
+        self.groups[group.id] = group
+        self.resizes += 1
+        self.changed = True
+
+    def preempt(self, node: SimNode) -> None:
+        """Its pods are lost at once, and its MIG makes the VM again."""
+        if node not in self.open:
+            return
+        self.open.remove(node)
+        for pod in list(node.pods):
+            self._unbind(pod)
+            self._enqueue(pod)
+            if pod.surge:
+                pod.family.detached, pod.surge = pod.family.detached - 1, None
+                self.delete(pod)
+        self.opened = [each for each in self.opened if each is not node]
+        node.mark(NodeMarks())
+        node.ready_at, node.candidate = math.inf, False
+        self.booting.append(node)
+        self.at(self.now + self.estate.boot(node.group.pool), partial(self._register, node))
+        self.preemptions += 1
+        self.changed = self.loosened = True
 
     def cordon(self, node: SimNode) -> None:
         self.open.remove(node)
         self.draining.append(node)
         node.draining, node.view = True, None
         self.changed = True
+
+    def uncordon(self, node: SimNode) -> None:
+        self.draining.remove(node)
+        self.open.append(node)
+        self.opened.append(node)
+        node.draining, node.view = False, None
+        self.changed = self.loosened = True
 
     def release(self, node: SimNode) -> None:
         self.draining.remove(node)
@@ -259,7 +349,9 @@ class World:
         return Lease(node.group.pool, node.ordered, end, node.machine.price)
 
     def _register(self, node: SimNode) -> None:
-        node.ready_at = self.now
+        node.ready_at, node.view = self.now, None
+        if node.machine.spot and (life := self.estate.spot_life) < math.inf:
+            self.at(self.now + self.random.expovariate(1 / life), partial(self.preempt, node))
         self.booting.remove(node)
         self.open.append(node)
         self.opened.append(node)
@@ -271,6 +363,29 @@ class World:
             pod.family.ready += 1
             self._recover(pod.family)
             self.changed = True
+            self.loosened |= bool(pod.family.budgets)
+            if pod.family.on_ready:
+                pod.family.on_ready()
+
+    def _linger(self, pod: SimPod, grace: float) -> None:
+        node, family = pod.node, pod.family
+        if not (node and (takes := min(family.stop, grace))):
+            return
+        deadline = self.now + min(grace, max(takes, family.template.grace_period))
+        name, times = str(pod.serial), (pod.created, pod.scheduled)
+        left = Pod(f"pod-{name}", family.template, name, node.name, *times, False, True, deadline=deadline)
+        node.stopping[left] = self.now + takes
+        node.hold(family, 1)
+
+        def gone() -> None:
+            del node.stopping[left]
+            node.hold(family, -1)
+            node.view = None
+            if node.ready_at <= self.now:
+                self.opened.append(node)
+            self.changed = self.loosened = True
+
+        self.at(self.now + takes, gone)
 
     def _recover(self, family: Family) -> None:
         self.downtime += max(0.0, self.now - family.down_since)
@@ -289,6 +404,8 @@ class World:
         del node.pods[pod]
         node.take(pod.family, -1)
         pod.family.zones[node.group.zone] -= 1
+        if beside := pod.family.hosts.pop(node) - 1:
+            pod.family.hosts[node] = beside
         pod.family.ready -= pod.ready
         pod.ready, pod.node, node.view = False, None, None
         self.opened.append(node)

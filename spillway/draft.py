@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from fleet.catalog.machines import Kubelet, named_machine
+from fleet.config.machines import Observed
 from fleet.config.migs import Mig, parse_mig
+from fleet.core.constraints import GPU_LABEL
+from fleet.core.quantity import MIB
+from fleet.model.autoscaler import is_temporary
+from fleet.model.groups import Machine
 from spillway import terminal
 
 USUAL_MAX, USUAL_GROWTH_DOLLARS = 10, 10.0
@@ -25,6 +31,7 @@ class Found(NamedTuple):
     """Why it cannot be elastic."""
     price: float = 0.0
     """Of one VM, in dollars an hour, if it is known."""
+    seen: Machine | None = None
 
 
 class Draft(NamedTuple):
@@ -37,6 +44,7 @@ class Draft(NamedTuple):
     notes: tuple[str, ...] = ()
     size: int = 0
     price: float = 0.0
+    seen: Machine | None = None
 
 
 def from_flag(text: str) -> Draft:
@@ -46,14 +54,14 @@ def from_flag(text: str) -> Draft:
         raise ValueError(f"{text[:60]!r} is not min:max:url, with min no more than max")
     least, most, mig = int(match[1]), int(match[2]), parse_mig(match[3])
     if least == most > 0:
-        return Draft(mig.name, "fixed", (mig,), notes=(f"Its min and max were both {most}.",))
+        return Draft(mig.name, "fixed", (mig,), notes=(f"Its min and max were both {most}.",), size=most)
     return Draft(mig.name, "elastic", (mig,), least, most)
 
 
 def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int | None) -> list[Draft]:
     """Each MIG comes with its kind. Twins in different zones become one pool."""
     twins = defaultdict(list)
-    for found, kind in sorted(sorted_out):
+    for found, kind in sorted(sorted_out, key=lambda each: each[0].mig):
         twins[kind, _stem(found.mig), found.machine, found.refusal].append(found)
     drafts = []
     for (kind, stem, machine, refusal), members in twins.items():
@@ -66,7 +74,7 @@ def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int | None) -> list
         if kind == "elastic" and price:
             notes.append(f"At its max it costs about {terminal.dollars(top * price)}/h.")
         migs = tuple(each.mig for each in members)
-        drafts.append(Draft(stem, kind, migs, 0, top, tuple(notes), size, price))
+        drafts.append(Draft(stem, kind, migs, 0, top, tuple(notes), size, price, members[0].seen))
     return sorted(drafts, key=lambda each: (("fixed", "elastic", "unused").index(each.kind), each.name))
 
 
@@ -97,10 +105,11 @@ def named_apart(drafts: Sequence[Draft]) -> list[Draft]:
 def write(project: str, drafts: Sequence[Draft], settings: dict[str, Any]) -> str:
     lines = [
         "# Spillway's configuration. `spillway doctor` checks it against the project and the cluster.",
-        f"project: {_scalar(project)}",
+        f"project: {_flow(project)}",
         "",
         "# A fixed pool fills first, and is never resized. An elastic one takes the overflow.",
         "# List this cluster's MIGs only: the autoscaler deletes elastic VMs that never become its nodes.",
+        "# `observed` and `template.machine_type` are for simulations. A live Spillway reads the MIGs.",
         "pools:",
     ]
     for draft in drafts:
@@ -127,15 +136,53 @@ def write(project: str, drafts: Sequence[Draft], settings: dict[str, Any]) -> st
 
 
 def _pool(draft: Draft) -> Iterator[str]:
-    yield f"- name: {_scalar(draft.name)}"
+    yield f"- name: {_flow(draft.name)}"
     if draft.kind == "elastic":
         yield from ("  kind: elastic", f"  min: {draft.min}", f"  max: {draft.max}")
     else:
         yield "  kind: fixed"
     yield "  migs:"
     yield from (f"    - {mig.id}" for mig in draft.migs)
+    if machine := draft.seen:
+        spot = {"spot": True} if machine.spot else {}
+        yield f"  template: {_flow({'machine_type': machine.type} | spot)}"
+    if observed := _observed(draft):
+        yield f"  observed: {_flow(observed)}"
 
 
-def _scalar(text: str) -> str:
-    """Quoted if YAML would take it for something else, as it would a pool named `null`."""
-    return yaml.safe_dump([text], default_flow_style=True).strip()[1:-1]
+def _observed(draft: Draft) -> dict[str, object]:
+    """Under `template` these would go before the instance template, and stay when it changed."""
+    found: dict[str, object] = {"nodes": draft.size} if draft.seen or draft.size else {}
+    if machine := draft.seen:
+        size = machine.allocatable
+        usual = named_machine(machine.type, zone=draft.migs[0].location).labels.keys() | {GPU_LABEL}
+        labels = {k: v for k, v in machine.labels.items() if k not in usual and v != draft.migs[0].location}
+        lasting = (taint for taint in machine.taints if not is_temporary(taint))
+        stated = {
+            "machine_type": machine.type,
+            "spot": machine.spot,
+            "price": round(draft.price, 5),
+            "cpu": size.cpu and f"{size.cpu}m",
+            "memory": size.memory // MIB and f"{size.memory // MIB}Mi",
+            "max_pods": size.pods * (size.pods != Kubelet.max_pods),
+            "gpus": size.gpu,
+            "gpu_type": machine.gpu_type,
+            "labels": labels,
+            "taints": [f"{key}={value}:{effect}" for key, value, effect in lasting],
+        }
+        found |= {key: value for key, value in stated.items() if value and _is_valid(key, value)}
+    return found
+
+
+def _is_valid(key: str, value: object) -> bool:
+    """An instance template may hold a label or a taint that Kubernetes, and so a configuration, refuses."""
+    try:
+        Observed.model_validate({key: value})
+    except ValueError:
+        return False
+    return True
+
+
+def _flow(value: object) -> str:
+    """On one line, and quoted if YAML would take it for something else, as it would a pool named `null`."""
+    return yaml.safe_dump([value], default_flow_style=True, width=math.inf, sort_keys=False).strip()[1:-1]

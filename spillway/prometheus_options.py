@@ -12,6 +12,7 @@ import click
 from spillway.terminal import BadInput, harmless
 
 _HEADER = re.compile(r"\s*([A-Za-z0-9_-]+)\s*[:=]\s*([ -~]*?)\s*")
+_MATCH = re.compile(r"""\s*([A-Za-z_][A-Za-z0-9_]*)\s*=(?!~)\s*(["']?)(.*?)\2\s*""")
 _PAGE = re.compile(r"/(api/v1(/query(_range)?)?|graph|query)?/*$")
 """What follows the server's own address in a URL copied from a browser or a script."""
 
@@ -48,6 +49,18 @@ def options(required: bool) -> Callable[[Callable[..., None]], Callable[..., Non
         return run
 
     return decorate
+
+
+def _matches(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    found = [_MATCH.fullmatch(value) for value in values]
+    if not all(found):
+        raise click.BadParameter("write it like cluster=prod")
+    return {each[1]: each[3] for each in found if each}
+
+
+match_option = click.option(
+    "--match", metavar="LABEL=VALUE", multiple=True, callback=_matches, help="Pick one cluster's series."
+)
 
 
 def _address(url: str) -> str:

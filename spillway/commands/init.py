@@ -132,11 +132,10 @@ def _discover(project: str, settings: dict[str, Any]) -> list[Found]:
         try:
             machine = catalogue.machine(plain, plain.pools[0], info)
         except (GceError, ValueError):
-            words, price = "Its template could not be read; `spillway doctor` says why.", 0.0
-        else:
-            price = machine.price
-            words = f"Each is {machine.type}{' Spot' * machine.spot}, about {terminal.dollars(price)}/h."
-        return Found(info.mig, info.target, words, refusal(info, elastic=True), price)
+            words = "Its template could not be read; `spillway doctor` says why."
+            return Found(info.mig, info.target, words, refusal(info, elastic=True))
+        words = f"Each is {machine.type}{' Spot' * machine.spot}, about {terminal.dollars(machine.price)}/h."
+        return Found(info.mig, info.target, words, refusal(info, elastic=True), machine.price, machine)
 
     try:
         infos = gce.migs()

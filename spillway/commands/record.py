@@ -2,7 +2,6 @@
 
 import fcntl
 import math
-import os
 import signal
 import sys
 import threading
@@ -15,9 +14,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 import msgspec
 
-from fleet.config.servers import Kubernetes
 from fleet.core import quantity
-from spillway import connect, terminal
+from spillway import kubeconfig as cluster
+from spillway import terminal
 from spillway.terminal import BadInput
 
 if TYPE_CHECKING:
@@ -51,8 +50,8 @@ def _duration(ctx: click.Context, param: click.Parameter, text: str | None) -> f
 @click.option(
     "--duration", metavar="TIME", callback=_duration, help="Such as 24h. By default, until stopped."
 )
-@click.option("--kubeconfig", type=click.Path(dir_okay=False, path_type=Path), help="By default, kubectl's.")
-def command(output: Path, append: bool, duration: float, kubeconfig: Path | None) -> None:
+@cluster.options
+def command(output: Path, append: bool, duration: float, kubeconfig: str | None, context: str | None) -> None:
     """Write a cluster's history to a trace for `spillway simulate --trace`, as it happens. Read-only.
 
     It lists and watches pods, nodes, Deployments and PodDisruptionBudgets. The file can be simulated at any
@@ -63,10 +62,7 @@ def command(output: Path, append: bool, duration: float, kubeconfig: Path | None
 
     if str(output) != "-":
         _check(output, append)
-    if kubeconfig is None:
-        usual = Path(os.environ.get("KUBECONFIG") or "~/.kube/config").expanduser()
-        kubeconfig = usual if usual.exists() else None
-    recorder = Recorder(connect.cluster(Kubernetes(kubeconfig=kubeconfig)))
+    recorder = Recorder(cluster.connect(kubeconfig, context))
     with _until_signalled() as stop:
         try:
             first = recorder.start(stop)

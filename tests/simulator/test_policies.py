@@ -38,7 +38,7 @@ def test_a_replacement_is_bought_through_the_groups_minimum():
     rows = [row(0, 900, 13, "big"), *[row(0, 12 * HOUR, 2, "web")] * 2]
     run = spillway(simulation(rows, {"s": S, "l": L}, fixed=1))
     large, small = run.leases
-    assert (large.pool, small.pool, run.evictions) == ("l", "s", 1)
+    assert (large.pool, small.pool, run.moves) == ("l", "s", 1)
     assert small.start + 60 < large.end < 3 * HOUR
 
 
