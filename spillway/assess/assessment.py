@@ -29,7 +29,7 @@ from spillway.assess.result import (
 )
 from spillway.terminal import counted
 
-UNHURRIED_NODES = 40
+UNHURRIED_NODES = 20
 """With more elastic nodes, waits and turns are skipped. They order the moves, and cost a pass each."""
 
 _GOES = {

@@ -33,8 +33,11 @@ QUIET = 3700.0
 """It has settled once nothing has changed for this long, which outlasts a system pod's first hour."""
 LONGEST_WAIT = 86_400.0
 """A node whose release takes longer to pay for is taken to stay."""
-QUIET_PASSES = 4
-"""In a hurry, it has settled after this many passes with no change."""
+QUIET_PASSES, QUIET_NODES = range(3, 11), 1200
+"""In a hurry, it has settled after passes with no change over about so many nodes in all.
+
+Each searches other nodes for a swap, but in a large cluster one swap more or less does not matter.
+"""
 
 _WAITING = {
     Reason.IDLE,
@@ -85,7 +88,8 @@ class Forward:
                 changed_at, quiet, then = now, 0, now + TICK
             else:
                 waiting = self._state.offered or any(d.code in _WAITING for d in self.plan.nodes.values())
-                rested = quiet >= QUIET_PASSES - 1 if self._hurry else now >= changed_at + QUIET
+                enough = quiet + 1 >= min(max(QUIET_NODES / (len(self._nodes) or 1), QUIET_PASSES[0]), QUIET_PASSES[-1])
+                rested = enough if self._hurry else now >= changed_at + QUIET
                 if now >= changed_at + LONGEST_WAIT or (rested and not waiting):
                     return True
                 quiet += 1
