@@ -33,7 +33,7 @@ QUIET = 3700.0
 """It has settled once nothing has changed for this long, which outlasts a system pod's first hour."""
 LONGEST_WAIT = 86_400.0
 """A node whose release takes longer to pay for is taken to stay."""
-QUIET_PASSES, QUIET_NODES = range(3, 11), 1200
+QUIET_NODES, FEWEST_PASSES, MOST_PASSES = 1200, 3, 10
 """In a hurry, it has settled after passes with no change over about so many nodes in all.
 
 Each searches other nodes for a swap, but in a large cluster one swap more or less does not matter.
@@ -87,10 +87,7 @@ class Forward:
             if self._carry_out():
                 changed_at, quiet, then = now, 0, now + TICK
             else:
-                waiting = self._state.offered or any(d.code in _WAITING for d in self.plan.nodes.values())
-                enough = quiet + 1 >= min(max(QUIET_NODES / (len(self._nodes) or 1), QUIET_PASSES[0]), QUIET_PASSES[-1])
-                rested = enough if self._hurry else now >= changed_at + QUIET
-                if now >= changed_at + LONGEST_WAIT or (rested and not waiting):
+                if now >= changed_at + LONGEST_WAIT or self._has_rested(quiet + 1, now - changed_at):
                     return True
                 quiet += 1
                 soonest = now + max(QUIET * self._hurry, TICK, (now - changed_at) / 4)
@@ -99,6 +96,13 @@ class Forward:
             self.snapshot = Snapshot(self.snapshot.config, list(self._groups.values()), cluster, then)
             if stop():
                 return False
+
+    def _has_rested(self, passes: int, seconds: float) -> bool:
+        if any(decision.code in _WAITING for decision in self.plan.nodes.values()):
+            return False
+        if self._hurry:
+            return passes >= FEWEST_PASSES and (passes >= MOST_PASSES or passes * len(self._nodes) >= QUIET_NODES)
+        return seconds >= QUIET and not self._state.offered
 
     def _skip_waits(self, quiet: int) -> None:
         """As if each node had long been unneeded. Swaps, then disruptive drains, wait for a quiet pass."""
@@ -155,7 +159,8 @@ class Forward:
         def moved(pod: Pod, to: str) -> Moved:
             workload = pod.template.workload
             surge = workload in rehearsal.surging
-            alone = not workload or info.replicas[workload] >= self.snapshot.replicas[workload]
+            down = sum([each.node != info.name for each in self.snapshot.absent.get(workload, ())])
+            alone = not workload or info.replicas[workload] + down >= self.snapshot.replicas[workload]
             return Moved(pod, to, surge, alone and not surge and info.node.ready)
 
         homes = (*rehearsal.moves, *((pod, "") for pod in lost))

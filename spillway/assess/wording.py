@@ -25,6 +25,8 @@ def headline(found: Assessment) -> str:
     if saving > 1e-5:
         least = "" if found.settled else "at least "
         return f"Spillway would save {least}{monthly(saving)} a month, {saving / cost.now:.0%} of the bill."
+    if not found.settled:
+        return "Time ran out before any saving was found."
     if saving < -1e-5:
         return f"The bill would rise by {monthly(-saving)} a month, for pending pods, minimums or headroom."
     return "Spillway would save nothing on this cluster as it is now."

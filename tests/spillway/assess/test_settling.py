@@ -82,6 +82,13 @@ def test_a_workload_with_a_broken_pod_is_a_blocker(assess):
     assert row["saving_per_hour"] == pytest.approx(row["cost_per_hour"], abs=1e-5)
 
 
+def test_the_last_ready_pod_of_several_is_said_to_move_with_a_gap(assess):
+    cluster = SavedCluster()
+    cluster.pod("db", cluster.node("base"), "StatefulSet")["status"]["conditions"] = []
+    cluster.pod("db", cluster.node("burst"), "StatefulSet")
+    assert [row["gap"] for row in assess(cluster, "--fixed", "base")["workloads"]] == [True]
+
+
 def test_pods_that_would_move_to_spot_are_counted(assess):
     cluster, _ = spread_thin(3, "3")
     cluster.pod("batch", cluster.node("cheap", spot=True), cpu="3")
