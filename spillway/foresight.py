@@ -26,8 +26,8 @@ def look(snapshot: Snapshot, stop: Callable[[], bool] = lambda: False) -> list[s
 
 def _lines(start: Snapshot, forward: Forward, settled: bool) -> Iterator[str]:
     """Purchases alone are left out, as `status` has already listed them."""
-    if any(step.reason for step in forward.steps):
-        moves = [move for step in forward.steps for move in step.moves]
+    if steps := forward.steps if any(step.reason for step in forward.steps) else []:
+        moves = [move for step in steps for move in step.moves]
         surges, gaps = sum(move.surge for move in moves), sum(move.gap for move in moves)
         before, after = (dollars(sum(i.price for i in each.elastic)) for each in (start, forward.snapshot))
         yield (
@@ -35,10 +35,10 @@ def _lines(start: Snapshot, forward: Forward, settled: bool) -> Iterator[str]:
             f"{counted(len(moves) - surges, 'eviction')}, {counted(surges, 'surge')} and "
             f"{counted(gaps, 'pod')} moved with a gap"
         )
-        for number, step in enumerate(forward.steps):
-            yield f"{'then' if number else 'first'} {_step(step)}"
     if not settled:
         yield "go on to more swaps or moves than there was time to work out"
+    for number, step in enumerate(steps):
+        yield f"{'then' if number else 'first'} {_step(step)}"
 
 
 def _step(step: Step) -> str:

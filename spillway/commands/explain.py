@@ -41,7 +41,12 @@ def command(name: str | None, url: str | None, path: Path | None, last: int, as_
     if asked and not pools and not standbys:
         if not (name and _explain_one(url, prefix, name, status, as_json)):
             hint = "`spillway status --nodes` lists the nodes, and a pod is named as NAMESPACE/POD"
-            hint = hint if status.pulse.watching else "Spillway watches no cluster"
+            if status.pending_pods is None:
+                hint = (
+                    "its first plan is not made yet"
+                    if status.pulse.watching
+                    else "Spillway watches no cluster"
+                )
             raise click.ClickException(f"no node, pool or pod is named {asked!r}; {hint}")
         return
 

@@ -112,6 +112,19 @@ tests:
           - {labels: '{alertname="SpillwayPoolCannotGrow", pool="spot"}', value: 1}
       - {expr: *firing, eval_time: 25m, exp_samples: []}
 
+  - name: a pod that no pool can take counts once it has lasted
+    interval: 1m
+    input_series:
+      - {series: spillway_build_info, values: 1x30}
+      - {series: 'spillway_notices{code="no-pool"}', values: 1x20 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="SpillwayNoPoolForPod"}', value: 1}
+      - {expr: *firing, eval_time: 25m, exp_samples: []}
+
   - name: waste counts when it is over half the bill and over a dollar an hour
     interval: 1m
     input_series:

@@ -77,6 +77,14 @@ groups:
           summary: Pods are pending, and pool {{ $labels.pool }} cannot grow.
           description: It is at its max, or out of stock or quota in every zone. `spillway status` says which.
 
+      - alert: SpillwayNoPoolForPod
+        expr: max by (cluster, job) (spillway_notices{code="no-pool"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods are pending that no pool can take.
+          description: "`spillway status` names them, and `spillway explain NAMESPACE/POD` says why."
+
       - alert: SpillwayComputeErrors
         expr: |
           sum by (cluster, job) (rate(spillway_gce_errors_total[10m]))
