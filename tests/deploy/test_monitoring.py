@@ -18,6 +18,7 @@ from protos.provider_pb2_grpc import CloudProviderStub
 from sandbox.demo_autoscaler import Autoscaler
 from testkit import Process, S, free_port, tool
 from testkit.chart import CHART
+from testkit.launch import SPILLWAY
 from testkit.monitoring import Monitoring
 
 ALERTS, CASES = CHART / "files/alerts.yaml", Path(__file__).with_name("alert_cases.yaml")
@@ -53,7 +54,7 @@ class Prometheus:
         world.adopt(process.start()).wait_for(f"{self.url}/-/ready")
 
     def values(self, query):
-        query = query.replace("$job", "spillway").replace("$__rate_interval", "10m")
+        query = query.replace("$job", "spillway").replace("$__rate_interval", "10m").replace("$window", "1d")
         reply = requests.get(f"{self.url}/api/v1/query", params={"query": query}, timeout=30).json()
         assert reply["status"] == "success", (query, reply)
         return [(each["metric"], float(each["value"][1])) for each in reply["data"]["result"]]
@@ -91,7 +92,8 @@ def test_every_query_finds_what_spillway_serves(cluster):
         provider.NodeGroupIncreaseSize(wire.NodeGroupIncreaseSizeRequest(id="us-central1-a/burst-a", delta=9))
     leader.path.write_text("pools: [")
 
-    targets = [target for panel in PANELS for target in panel["targets"]]
+    # The estimates need a past, which test_report.py gives them.
+    targets = [target for panel in PANELS if "Estimated" not in panel["title"] for target in panel["targets"]]
     # Its selector is for a notice, which is there only while something is wrong.
     alerted = {
         re.sub(r"\{code=.*", "", each)
@@ -120,6 +122,10 @@ def test_every_query_finds_what_spillway_serves(cluster):
     assert shown("Bill per hour") == [round(3 * S.price, 4)]
     assert shown("Ready nodes") == [3]
     assert shown("Replicas acting") == [1]
+    report = subprocess.run(
+        [SPILLWAY, "report", "--prometheus", prometheus.url, "--json"], capture_output=True
+    )
+    assert json.loads(report.stdout)["since"]["fixed"] == pytest.approx(S.price)
     assert {
         rule["alert"]
         for rule in RULES

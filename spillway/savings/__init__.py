@@ -1,0 +1,1 @@
+"""What `spillway report` compares: the days since Spillway went live, and the days before."""
