@@ -53,9 +53,11 @@ def look_again(state: State) -> None:
 def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> Proposal | None:
     """A swap of some `needed` nodes that has been on offer long enough, and buys from no `busy` group."""
     snapshot, state = review.snapshot, review.state
-    cooled = (info for info in needed if state.reached(info.node.created + pool_of(info).pace.cooldown))
-    infos = [info for info in cooled if not review.queue(info)]
+    cooled = [info for info in needed if state.reached(info.node.created + pool_of(info).pace.cooldown)]
+    worst, others = _sample(review, cooled, tuning.SCORED_NODES, tuning.SCORED_NODES)
+    infos = [info for info in worst + others if not review.queue(info)]
     if not infos:
+        state.search_turn += bool(others)
         state.offered, state.ripe_at = {}, NEVER
         look_again(state)
         return None
@@ -141,12 +143,20 @@ def _merit(proposal: Proposal) -> tuple[bool, float]:
 
 
 def _sets(review: Review, infos: Sequence[NodeInfo]) -> list[tuple[NodeInfo, ...]]:
+    worst, others = _sample(review, infos, tuning.SHORTLIST, tuning.OTHER_NODES)
+    worst.sort(key=attrgetter("name"))
+    together = [old for size in range(1, tuning.MOST_OLD + 1) for old in combinations(worst, size)]
+    return together + [(info,) for info in others]
+
+
+def _sample(
+    review: Review, infos: Sequence[NodeInfo], worst: int, others: int
+) -> tuple[list[NodeInfo], list[NodeInfo]]:
+    """So many of the most wasteful nodes, and so many of the rest, in turn."""
     ranked = sorted(infos, key=lambda i: (review.valuation.work(i) - i.price, not is_stale(i), i.name))
-    worst, rest = sorted(ranked[: tuning.SHORTLIST], key=attrgetter("name")), ranked[tuning.SHORTLIST :]
     # Every so many in the ranking, since neighbours tend to be alike.
-    stride = math.ceil(len(rest) / tuning.OTHER_NODES) or 1
-    alone = [(info,) for info in rest[review.state.search_turn % stride :: stride]]
-    return [old for size in range(1, tuning.MOST_OLD + 1) for old in combinations(worst, size)] + alone
+    stride = math.ceil(len(ranked[worst:]) / others) or 1
+    return ranked[:worst], ranked[worst + review.state.search_turn % stride :: stride]
 
 
 def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequence[str]) -> Iterator[Proposal]:

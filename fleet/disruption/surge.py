@@ -203,23 +203,26 @@ class Surges:
             return False
         # The scheduler counts a detached pod, so its successor tends to another zone. An eviction that
         # leaves the workload well served is better then, as it is when a broken pod bars any surge.
-        wide = [each for each in template.pod_terms if each.topology_key != HOST_LABEL]
-        required = any(each.required for each in template.spreads) or any(each.required for each in wide)
+        keys = {each.topology_key for each in template.spreads if each.required}
+        keys |= {each.topology_key for each in template.pod_terms if each.required}
+        keys -= {HOST_LABEL}
         broken = any(p.created < snapshot.now - tuning.POD_STARTUP for p in snapshot.absent.get(workload, ()))
-        if required or broken or template.zone_spread or snapshot.replicas[workload] != size:
+        if keys or broken or template.zone_spread or snapshot.replicas[workload] != size:
             harmless = len(pods) <= min(tuning.EVICTED_AT_ONCE, allowance(size) - self._unsettled(workload))
             if harmless and not self._blockers.passing(pods):
                 return False
-        return not required or self._keeps_rules(info, pods[0])
+        return all(self._keeps_rules(info, pods[0], key) for key in keys)
 
-    def _keeps_rules(self, info: NodeInfo, pod: Pod) -> bool:
+    def _keeps_rules(self, info: NodeInfo, pod: Pod, key: str) -> bool:
         """Whether a successor has somewhere to go, and only where it could also go once the pod has gone."""
         simulation = self._simulation
         with simulation.attempt():
             simulation.close(info)
-            beside = set(simulation.feasible(pod))
+            beside = simulation.domains(pod, key)
+            if info.node.labels.get(key) not in beside and not simulation.pick(pod):
+                return False
             simulation.drain(info)
-            return bool(beside) and beside.issubset(simulation.feasible(pod))
+            return beside <= simulation.domains(pod, key)
 
 
 def _deadline(deployment: Workload) -> float:

@@ -76,6 +76,13 @@ class Simulation:
         passes = self._filter(pod, {}, self._tests(pod, {}))
         return [node.info.name for node in self._ranked(pod, (), False) if passes(node)]
 
+    def domains(self, pod: Pod, key: str) -> set[str]:
+        """The values of a label, such as zones, in which other pods would let a new node take a pod."""
+        rows, codes = self.table.domains(key)
+        samples = (self.table.infos[int((rows == code).argmax())] for code in codes.values() if code)
+        places, required = (info.node.labels for info in samples), self._tests(pod, {}).required
+        return {each[key] for each in places if all(test({**each, HOST_LABEL: ""}) for test in required)}
+
     def accepting(self, pod: Pod, nodes: Iterable[SimulatedNode]) -> Iterator[SimulatedNode]:
         """Those of some new nodes that the pod could be bound to, and would work on."""
         origin, template = self._origin(pod), pod.template
