@@ -66,6 +66,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     closed = rollouts.closed(snapshot, state, next_nodes, review.receiving)
     surging = {name for name, (_, why) in review.decisions.items() if why.code is Reason.SURGING}
     shut = closed | surging | set(review.surges.placing.values())
+    steering = review.surges.aim(steering)
 
     swaps = replacement.annotations(state)
     infos = snapshot.nodes.items()

@@ -53,6 +53,12 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
             review.hold(info, *why)
             if why.code in (Reason.NEEDED, Reason.MINIMUM) and not _is_hopeless(review, info):
                 needed.append(info)
+    # Without this, a frequent CronJob would start the wait of the node that it lands on again and again.
+    kept = (review.snapshot.nodes[n] for n, (_, why) in review.decisions.items() if why.code is Reason.JOB)
+    for info in kept:
+        if info.replicas and info.name not in state.timers and simulation.effort <= limit:
+            state.timers[info.name] = Timers()
+            weighing.time_as_stock(info)
     for timers in () if skipped else state.timers.values():
         timers.examined = 0.0
     return needed
@@ -90,8 +96,8 @@ class _Weighing:
         if why := holds.reserved(review, info):
             if not info.evictees:  # Unless the pod does land, the node has been idle all along.
                 timers.unneeded, timers.aboard = last.unneeded, frozenset()
-            elif last.underused < NEVER and not review.trials.drain([info], quick=True).stuck:
-                self._would_stock(info, now)  # Stock's wait goes on while the node's own pods could leave.
+            else:
+                self.time_as_stock(info)
             return blocker or why
         if info.evictees and not review.simulation.room_beside([info]).holds(info.needs):
             return blocker or _NO_ROOM
@@ -101,7 +107,9 @@ class _Weighing:
         saving = info.price - sum([holds.idle_price(review, each.info) for each in kept])
         if why := holds.objection(review, info, trial, saving):
             if why.code is Reason.NO_SAVING:  # The idle node is about to go, and this one's wait goes on.
-                timers.unneeded, timers.underused = last.unneeded, last.underused
+                timers.unneeded = last.unneeded
+            if why.code in (Reason.NO_SAVING, Reason.SPOT, Reason.INCOMPATIBLE):
+                self._would_stock(info, now)
             return blocker or why
         stock = self._would_stock(info, self._state.grown_at)
         if not stock and (why := blocker or holds.doubt(trial) or review.availability.lasting(info)):
@@ -122,13 +130,14 @@ class _Weighing:
         if quick and not why:  # In a large cluster, the other orders are tried only when all else is settled.
             full = review.trials.drain([info])
             why = holds.objection(review, info, full, saving) or (None if stock else holds.doubt(full))
+            trial = trial._replace(aimed=full.aimed)
         if why := why or self._refusal(info):
             return why
         timers.aboard = aboard
         timers.closed = min(last.closed, now) if marks.CLOSED in info.node.taints else NEVER
         if info.outgoing or surging:
             if not info.outgoing:
-                review.surges.start(info, is_sealed(info, self._state))
+                review.surges.start(info, is_sealed(info, self._state), trial.aimed)
             pods = len(info.outgoing) + len(review.surges.pods(info))
             text = (
                 f"{pods} pod(s) stay until their successors are Ready elsewhere, which saves ${saving:.4f}/h"
@@ -141,6 +150,11 @@ class _Weighing:
             outcome = "its pods have moved" if timers.begun and not trial.moves else _outcome(trial.moves)
             review.release(info, code, f"{outcome}, which saves ${saving:.4f}/h", trial.moves)
         return None
+
+    def time_as_stock(self, info: NodeInfo) -> None:
+        """Stock's wait goes on while a node's own pods could leave, whatever keeps it for us."""
+        if is_underused(info) and not self._review.trials.drain([info], quick=True).stuck:
+            self._would_stock(info, self._state.now)
 
     def _would_stock(self, info: NodeInfo, bought: float) -> bool:
         """Whether stock would by now drain a node whose pods fit elsewhere, if it last `bought` then."""

@@ -7,10 +7,12 @@ the label comes back sooner, the ReplicaSet deletes the successor instead, and n
 A surge is written on its pod, and any replica can end it. A workload surges off one node at a time.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from fleet import tuning
-from fleet.core.constraints import HOST_LABEL
+from fleet.core import marks
+from fleet.core.constraints import HOST_LABEL, Taint, tolerates
+from fleet.cost.objective import Move
 from fleet.disruption.availability import allowance
 from fleet.disruption.blockers import Blockers
 from fleet.model.cluster import Workload
@@ -51,6 +53,13 @@ def obstacle(snapshot: Snapshot, pod: Pod) -> str:
     return ""
 
 
+def can_aim(snapshot: Snapshot, pod: Pod) -> bool:
+    """Whether soft taints can keep a pod's successor off Spot. Only a surge is undone if they fail to."""
+    template = pod.template
+    heeds = not (template.preferred_node_terms or tolerates(template.tolerations, marks.ELASTIC))
+    return heeds and snapshot.config.features.fill_fixed_first and not obstacle(snapshot, pod)
+
+
 class Surges:
     """One pass over the surges."""
 
@@ -88,9 +97,16 @@ class Surges:
                 return Why(Reason.AVAILABILITY, f"{workload} does not have just its {wanted} pod(s) Ready")
         return None
 
-    def start(self, info: NodeInfo, sealed: bool) -> None:
-        """Detach as many of a node's pods as their Deployments allow, once no successor could land on it."""
-        for workload in sorted(self.workloads(info)) if sealed else ():
+    def start(self, info: NodeInfo, sealed: bool, aimed: Sequence[Move]) -> None:
+        """Detach as many of a node's pods as their Deployments allow, once no successor could land on it.
+
+        Those that are `aimed` go first and alone, once the soft taints are seen to favour their nodes.
+        """
+        aims = {pod.template.workload: to.info.name for pod, to in aimed}
+        self._state.aims |= aims
+        taints = {each.name: each.node.taints for each in self._snapshot.elastic} if aims else {}
+        steered = all(taints[name] == wanted for name, wanted in self.aim(taints).items())
+        for workload in sorted(aims or self.workloads(info)) if sealed and steered else ():
             pods = sorted([p for p in info.evictees if p.template.workload == workload], key=lambda p: p.name)
             since = self._state.surges.setdefault(workload, (info.name, self._state.now))[1]
             if self._state.reached(since + tuning.SURGE_BINDS):
@@ -120,8 +136,19 @@ class Surges:
             wanted = snapshot.config.features.surge and all(pod.node in free for pod in pods)
             self._advance(workload, pods, attached[workload], wanted)
         state.detached = frozenset(outgoing)
+        state.aims = {workload: node for workload, node in state.aims.items() if workload in self.placing}
         for name in self.placing.values():
             self._simulation.close(snapshot.nodes[name])
+
+    def aim(self, taints: Mapping[str, tuple[Taint, ...]]) -> dict[str, tuple[Taint, ...]]:
+        """Some nodes' taints, changed so that the scheduler prefers the nodes aimed at to any on Spot."""
+        aimed, targets = dict(taints), set(self._state.aims.values())
+        for name, each in taints.items() if targets else ():
+            if name in targets:
+                aimed[name] = tuple([taint for taint in each if taint not in marks.STEERING])
+            elif marks.ELASTIC not in each and compatibility.is_spot(self._snapshot.nodes[name]):
+                aimed[name] = (marks.ELASTIC, *each)
+        return aimed
 
     def bars_purchases(self) -> bool:
         """No node is bought for a successor. But nor does another pod wait for one that seems to fit."""

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from fleet import tuning
 from fleet.core.resources import total
 from fleet.cost.objective import Move
+from fleet.disruption.surge import can_aim
 from fleet.load.hot_nodes import HotNodes
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod
+from fleet.scheduling import compatibility
 from fleet.scheduling.simulation import SimulatedNode, Simulation
 
 _SIZE = attrgetter("template.requests")
@@ -24,6 +26,8 @@ class Trial(NamedTuple):
     """Set if the first of them has a place, but might not work there."""
     doubt: Pod | None = None
     """A pod that the autoscaler would move, but that might find no place or lose a preference."""
+    aimed: tuple[Move, ...] = ()
+    """The moves that would end on Spot, and must not, unless the scheduler is steered to their node."""
 
 
 class Trials:
@@ -55,6 +59,9 @@ class Trials:
             other = self.run(order, infos, new)
             if other.fault:
                 return other
+            known = {move.pod.uid for move in first.aimed}
+            more = (move for move in other.aimed if move.pod.uid not in known)
+            first = first._replace(aimed=(*first.aimed, *more))
             if doubt := other.stuck[0] if other.stuck else other.doubt:
                 return first._replace(doubt=doubt)
         return first
@@ -70,6 +77,7 @@ class Trials:
         """Schedule pods in one order. If `thorough`, carry on past those that are stuck, within a limit."""
         simulation, hopeless, limit = self.simulation, set(), self.simulation.effort + tuning.EFFORT
         moves, stuck, fault, doubt = list[Move](), list[Pod](), "", None
+        aimed: tuple[Move, ...] = ()
         stacked = simulation.stacked(pods) if infos else []
         with simulation.attempt():
             for node in new:
@@ -80,6 +88,11 @@ class Trials:
                 kind = pod.template, pod.claims
                 given_up = kind in hopeless or (thorough and simulation.effort > limit)
                 landing = None if given_up else simulation.pick(pod, new, drained_count)
+                strays = landing and infos and landing.fault.endswith(compatibility.SPOT)
+                if strays and can_aim(simulation.snapshot, pod):
+                    other = simulation.pick(pod, new, drained_count, spot=False)
+                    if other and not other.fault:
+                        landing, aimed = other, (*aimed, Move(pod, other.node))
                 if landing and not (infos and landing.fault) and self._stays_cool(landing.node, pod):
                     simulation.place(pod, landing.node)
                     moves.append(Move(pod, landing.node))
@@ -91,7 +104,7 @@ class Trials:
                 if not thorough:
                     break
             newly = (pod for pod in simulation.stacked(pods if infos else ()) if pod not in stacked)
-            return Trial(moves, stuck, fault, doubt or next(newly, None))
+            return Trial(moves, stuck, fault, doubt or next(newly, None), aimed)
 
     def _stays_cool(self, node: SimulatedNode, pod: Pod) -> bool:
         """The scheduler does not know real load, so it would make a node hot rather than try another."""

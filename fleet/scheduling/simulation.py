@@ -90,8 +90,10 @@ class Simulation:
         roomy = (node for node in nodes if filters.fits(node.info, template, node.free))
         return (node for node in roomy if passes(node) and not (fault and fault(node)))
 
-    def pick(self, pod: Pod, new: Sequence[SimulatedNode] = (), drained_count: bool = True) -> Landing | None:
-        """Where the scheduler would put a pod, of the open nodes and some new ones."""
+    def pick(
+        self, pod: Pod, new: Sequence[SimulatedNode] = (), drained_count: bool = True, spot: bool = True
+    ) -> Landing | None:
+        """Where the scheduler would put a pod, of the open nodes and some new ones, with or without Spot."""
         self.effort += _SEARCH
         template, origin = pod.template, self._origin(pod)
         tests = self._tests(pod, origin, drained_count)
@@ -99,7 +101,9 @@ class Simulation:
         liked = [(term,) for term in template.preferred_node_terms if filters.selects((term,), origin)]
         heeds = not (template.tolerations and tolerates(template.tolerations, marks.ELASTIC))
         best, faults = None, dict[int, str]()
-        for seen, node in enumerate(filter(passes, map(self._tried, self._ranked(pod, new, heeds)))):
+        tried = map(self._tried, self._ranked(pod, new, heeds))
+        nodes = tried if spot else (node for node in tried if not compatibility.is_spot(node.info))
+        for seen, node in enumerate(filter(passes, nodes)):
             labels, tier = node.info.node.labels, node.soft_taints * heeds
             if best and (seen == tuning.SCORED_NODES or (not best[0][0] and tier > best[0][1])):
                 break

@@ -101,7 +101,9 @@ class Forward:
         if any(decision.code in _WAITING for decision in self.plan.nodes.values()):
             return False
         if self._hurry:
-            return passes >= FEWEST_PASSES and (passes >= MOST_PASSES or passes * len(self._nodes) >= QUIET_NODES)
+            return passes >= FEWEST_PASSES and (
+                passes >= MOST_PASSES or passes * len(self._nodes) >= QUIET_NODES
+            )
         return seconds >= QUIET and not self._state.offered
 
     def _skip_waits(self, quiet: int) -> None:

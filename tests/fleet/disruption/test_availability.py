@@ -158,3 +158,13 @@ def test_a_pod_that_the_autoscalers_cutoff_protects_is_not_treated_as_expendable
     assert after(run, 100)["0"] == "empty"
     run.world.settings = {"autoscaler": {"flags": ["--expendable-pods-priority-cutoff=-1000"]}}
     assert run.wait()["0"] == "availability"
+
+
+def test_jobs_that_come_and_go_do_not_start_stocks_wait_again():
+    web, job = template(1), template("200m", app="sync", kind="Job")
+    run = cluster([web])
+    for minute in range(10):
+        run.world.node("burst", web, *[job] * (minute % 2), name="0")
+        assert after(run, 60 - (minute == 9))["0"] == ("job" if minute % 2 else "availability")
+    run.world.node("burst", web, name="0")
+    assert run.wait()["0"] == "consolidated"

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from fleet import tuning
 from fleet.core import marks
-from fleet.core.constraints import ZONE_LABEL, Spread, selector
+from fleet.core.constraints import ZONE_LABEL, Spread, Toleration, selector
 from fleet.disruption.surge import obstacle
 from fleet.model.cluster import Budget, Workload
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import REVISION, Owner, Surge
 from fleet.model.volumes import Claim, Storage
 from fleet.plan import Action
-from testkit.builders import L, S, World, pod, template
+from testkit.builders import L, S, World, machine, pod, template
 from testkit.run import Planner, Run
 
 
@@ -275,3 +275,43 @@ def test_through_any_restarts_no_workload_is_short_or_over_its_surge_and_all_com
         if all(each.node == "home" for each in run.pods()):
             break
     assert (len(run.world.nodes["home"].pods), len(run.made)) == (sum(sizes.values()),) * 2
+
+
+def beside_spot(*pods):
+    """Node 0's pods have room on an on-demand node, and on a Spot one that the scheduler likes more."""
+    run = Cluster(
+        pods, [template("500m", app="pin", safe_to_evict="false")], home=[template("15800m", app="big")]
+    )
+    run.world.pool("spot", machine(16, 64, 0.2, spot=True)).node(
+        "spot", template(1, app="pin", safe_to_evict="false"), name="spot"
+    )
+    run.lands = "1"
+    return run
+
+
+def steering(run):
+    return [marks.ELASTIC in run.plan.nodes[name].marks.taints for name in ("1", "spot")]
+
+
+def test_an_only_replica_is_steered_past_spot_nodes_to_an_on_demand_one():
+    run = beside_spot(WEB)
+    assert (run.until(Action.DETACH, 100), run.step(), steering(run)) == (None, "surging", [False, True])
+
+    info = run.world.nodes["spot"]
+    node = msgspec.structs.replace(info.node, taints=(marks.ELASTIC,))
+    run.world.nodes["spot"] = NodeInfo(node, info.pods)
+    assert (run.until(Action.DETACH), run.until(Action.FINISH), run.planner.state.aims) == (1, 20, {})
+
+
+def test_it_stays_if_it_would_not_heed_that():
+    run = beside_spot(replica(tolerations=(Toleration("", "Exists", "", "PreferNoSchedule"),)))
+    assert (run.step(), run.step(3600)) == ("spot", "spot")
+
+
+def test_a_successor_that_lands_on_spot_all_the_same_is_withdrawn():
+    run = beside_spot(WEB)
+    info = run.world.nodes["spot"]
+    run.world.nodes["spot"] = NodeInfo(msgspec.structs.replace(info.node, taints=(marks.ELASTIC,)), info.pods)
+    run.lands = "spot"
+    run.until(Action.DETACH)
+    assert run.until(Action.UNDO) == 1
