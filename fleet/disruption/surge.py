@@ -100,14 +100,18 @@ class Surges:
     def start(self, info: NodeInfo, sealed: bool, aimed: Sequence[Move]) -> None:
         """Detach as many of a node's pods as their Deployments allow, once no successor could land on it.
 
-        Those that are `aimed` go first and alone, once the soft taints are seen to favour their nodes.
+        No pod goes before a larger one, as in the rehearsal. But those that are `aimed` go first and alone,
+        once the soft taints are seen to favour their nodes.
         """
         aims = {pod.template.workload: to.info.name for pod, to in aimed}
         self._state.aims |= aims
         taints = {each.name: each.node.taints for each in self._snapshot.elastic} if aims else {}
         steered = all(taints[name] == wanted for name, wanted in self.aim(taints).items())
-        for workload in sorted(aims or self.workloads(info)) if sealed and steered else ():
-            pods = sorted([p for p in info.evictees if p.template.workload == workload], key=lambda p: p.name)
+        waves: dict[str, list[Pod]] = {}
+        for pod in sorted(self.pods(info), key=lambda pod: (pod.template.requests, pod.name), reverse=True):
+            if sealed and steered and (not aims or pod.template.workload in aims):
+                waves.setdefault(pod.template.workload, []).append(pod)
+        for workload, pods in waves.items():
             since = self._state.surges.setdefault(workload, (info.name, self._state.now))[1]
             if self._state.reached(since + tuning.SURGE_BINDS):
                 self._fail(workload, _REFUSED)
@@ -115,6 +119,8 @@ class Surges:
             most = self._snapshot.deployments[workload].max_surge
             self.steps += [Step(pod, Action.DETACH) for pod in pods[:most]]
             self.placing[workload] = info.name
+            if pods[most:]:
+                break
 
     def follow(self, free: Collection[str]) -> None:
         """Finish or undo the surges under way. `free` are the nodes that nothing else keeps."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fleet import tuning
 from fleet.core.resources import total
 from fleet.cost.objective import Move
-from fleet.disruption.surge import can_aim
+from fleet.disruption.surge import can_aim, obstacle
 from fleet.load.hot_nodes import HotNodes
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod
@@ -55,7 +55,7 @@ class Trials:
         if extra and (tight := self.run(pods[::-1] + extra, infos, new)).stuck:
             return tight
         alike = all(pod.template is pods[0].template for pod in pods)
-        for order in () if alike or quick else (pods, *_in_turn(lots)):
+        for order in () if alike or quick else self._orders(pods, lots):
             other = self.run(order, infos, new)
             if other.fault:
                 return other
@@ -105,6 +105,12 @@ class Trials:
                     break
             newly = (pod for pod in simulation.stacked(pods if infos else ()) if pod not in stacked)
             return Trial(moves, stuck, fault, doubt or next(newly, None), aimed)
+
+    def _orders(self, pods: list[Pod], lots: list[list[Pod]]) -> list[list[Pod]]:
+        """The others that they may come back in. Surges leave each node in the order that we choose."""
+        in_turn = list(_in_turn(lots))
+        evicted = any(pod.template.zone_spread or obstacle(self.simulation.snapshot, pod) for pod in pods)
+        return [pods, *in_turn] if evicted else in_turn[-1:]
 
     def _stays_cool(self, node: SimulatedNode, pod: Pod) -> bool:
         """The scheduler does not know real load, so it would make a node hot rather than try another."""
