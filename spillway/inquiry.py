@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from fleet.disruption.causes import UNSURE, Causes
 from fleet.model.journal import Entries
 from fleet.model.nodes import NodeInfo
@@ -61,6 +63,8 @@ class Inquiry:
         # A later pod of a StatefulSet has the name of one that moved.
         move = next((each for each in moves if pod is None or pod.created <= each.until), None)
         departure = gone(self._entries, move.source, 0).departure if move else None
+        if move and departure and not move.cause.decided:  # The leader stopped before it stored the move.
+            move = replace(move, cause=departure.cause)
         if pod is None:
             return answers.Pod(key, "gone", move.workload if move else "", move=move, departure=departure)
         state = "terminating" if pod.terminating else "placed" if pod.node else "pending"

@@ -97,7 +97,8 @@ class Monitor:
             controls=survey.controls(config, self.provider.groups(), seen, now),
         )
 
-    def nodes(self, name: str = "", pool: str = "", kind: str = "") -> report.Nodes:
+    def nodes(self, name: str = "", pool: str = "", kind: str = "", causes: bool = False) -> report.Nodes:
+        """With `causes`, it looks behind the pass's reasons, which takes trials."""
         if (last := self.steering.controllers.last if self.steering else None) is None:
             return report.Nodes(self.steering is not None, 0, [])
         seen = Survey(last.snapshot, last.plan)
@@ -107,7 +108,9 @@ class Monitor:
             if name in ("", info.name) and (not kind or (info.pool and info.pool.kind == kind))
         ]
         infos.sort(key=lambda info: (info.elastic, info.pool.name if info.pool else "", info.name))
-        return report.Nodes(True, len(infos), inquiry.nodes(seen, last.state, infos[: report.MOST_NODES]))
+        listed = infos[: report.MOST_NODES]
+        nodes = inquiry.nodes(seen, last.state, listed) if causes else list(map(seen.node, listed))
+        return report.Nodes(True, len(infos), nodes)
 
     def pods(self, namespace: str, name: str) -> answers.Pods:
         if self.steering is None or (last := self.steering.controllers.last) is None:

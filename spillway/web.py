@@ -43,8 +43,10 @@ class _Pages:
         return await self._json(self._monitor.status)
 
     async def nodes(self, request: web.Request) -> web.Response:
-        wanted = [request.query.get(key, "") for key in ("name", "pool", "kind")]
-        return await self._json(lambda: self._monitor.nodes(*wanted))
+        name, pool, kind = (request.query.get(key, "") for key in ("name", "pool", "kind"))
+        return await self._json(
+            lambda: self._monitor.nodes(name, pool, kind, request.query.get("causes") == "1")
+        )
 
     async def pods(self, request: web.Request) -> web.Response:
         wanted = [request.query.get(key, "") for key in ("namespace", "name")]

@@ -54,7 +54,9 @@ def command(name: str | None, url: str | None, path: Path | None, last: int, as_
     nodes: list[report.NodeReport] = []
     if pools or not name:
         decisions = remote.fetch(url, "decisions", report.Decisions, pool=name, last=str(last)).decisions
-        nodes = remote.fetch(url, "nodes", report.Nodes, pool=name, kind="" if name else "elastic").nodes
+        nodes = remote.fetch(
+            url, "nodes", report.Nodes, pool=name, kind="" if name else "elastic", causes="1"
+        ).nodes
     if as_json:
         found = {"pools": pools, "decisions": decisions, "nodes": nodes, "standbys": standbys}
         terminal.print_json(msgspec.to_builtins(found))
@@ -98,7 +100,7 @@ def _explain_pod(url: str, namespace: str, name: str, status: report.Status, as_
 
 
 def _explain_node(url: str, name: str, status: report.Status, as_json: bool) -> bool:
-    if nodes := remote.fetch(url, "nodes", report.Nodes, name=name).nodes:
+    if nodes := remote.fetch(url, "nodes", report.Nodes, name=name, causes="1").nodes:
         _show_node(nodes[0], status, as_json)
         return True
     gone = remote.fetch(url, "gone", answers.Gone, name=name)

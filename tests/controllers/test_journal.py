@@ -18,6 +18,7 @@ from fleet.model.cluster import Workload
 from fleet.model.journal import Cause, Departure, Entries
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import REVISION, Owner, Surge
+from spillway.inquiry import Inquiry
 from testkit.builders import L, S, World, pod, template
 from testkit.run import Run
 
@@ -237,3 +238,11 @@ def test_the_config_map_carries_the_journal_and_only_news_is_written(api_server)
     kept = third.entries().departures
     assert 0 < len(kept) < journal_store.MOST_BYTES / 1000
     assert kept == long.departures[-len(kept) :]
+
+
+def test_a_standby_gives_the_leaders_reason_for_a_move_that_the_leader_never_stored():
+    story = Story(API)
+    (old,) = story.evict()
+    story.standby.adopt(Entries(story.leader.entries().departures))
+    asked = Inquiry(story.world.snapshot(story.run.now), story.run.plan, story.standby.entries())
+    assert asked.pods("default", old.name)[0].move.cause.code == "consolidated"

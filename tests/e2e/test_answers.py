@@ -1,11 +1,13 @@
 """What on-call is told of pods that wait or moved, and of nodes that went."""
 
+import base64
+import gzip
 import json
 import re
 
 import pytest
 
-from controllers.journal_store import NAME
+from controllers.journal_store import KEY, NAME
 from testkit import L, S
 from testkit.chart import Rendering, apply
 from tests.e2e.scenes import add_a_fixed_replica, events, pods_on
@@ -14,6 +16,11 @@ from tests.e2e.scenes import add_a_fixed_replica, events, pods_on
 def explained(replica, name):
     result = replica.command("explain", name, "--json")
     return json.loads(result.stdout) if result.returncode == 0 else {}
+
+
+def stored(world):
+    packed = world.kube.get(f"configmaps/{NAME}").get("binaryData", {}).get(KEY)
+    return json.loads(gzip.decompress(base64.b64decode(packed))) if packed else {}
 
 
 def install_journal(world):
@@ -69,12 +76,12 @@ def test_a_gone_node_and_its_moved_pod_are_explained_after_a_crash(world):
     metrics = replica.get("/metrics").text
     assert 'spillway_moves_total{how="eviction",mode="live",pool="burst"} 1.0' in metrics
     assert 'spillway_gaps_total{mode="live",pool="burst"} 0.0' in metrics
-    world.until(lambda: world.kube.get(f"configmaps/{NAME}").get("binaryData"))
+    world.until(lambda: stored(world).get("moves"))
     replica.kill()
 
     second = world.add_replica("second")
     second.start_spillway()
-    world.until(lambda: explained(second, f"default/{moved}").get("move", {}).get("to") == home)
+    world.until(lambda: (explained(second, f"default/{moved}").get("move") or {}).get("to") == home, 30)
     gone, move = second.command("explain", node).stdout, second.command("explain", f"default/{moved}").stdout
     assert "consolidated: its 1 pod(s) fit elsewhere" in gone
     assert all(words in move for words in (node, home, "consolidated", "$0.140/h"))
