@@ -25,12 +25,26 @@ from benchmarks.reference.day import SERVICES, generate
 from benchmarks.reference.record import SPILLWAY, STOCK
 from sandbox import guard
 from spillway import dump_file, remote
-from testkit import World, processes
+from testkit import World, launch, processes
 from testkit.kubelet import POOL
 
 TOLERANCE = 0.1
 KINDS = "nodes,pods,pdb,ds,deploy,rs,svc,quota,pvc,pv,sc,csinodes,ns,limits"
 _UNDER_WAY = {"idle", "cooldown", "replacing", "successor", "surging", "starting", "receiving", "terminating"}
+SEARCH_EVERY = 8
+_QUICK = """#!{python}
+from fleet import tuning
+from fleet.cost import objective
+
+tuning.SEARCH_SOON = tuning.SEARCH_ANYWAY = tuning.MOVE_MEMORY = {every}
+patience = objective.patience
+objective.patience = lambda cost, saving: patience(cost, saving) / {speed}
+
+from spillway.cli import main
+
+main()
+"""
+"""Spillway, with the waits that no setting shortens cut from hours to seconds. `assess` runs unchanged."""
 
 
 def trial(seed, options, index):
@@ -51,6 +65,9 @@ def trial(seed, options, index):
         _loosen(world, day)
         before, predictions = bill(), _assess(world)
         next(process for process in world.processes if process.name == "autoscaler").stop()
+        launch.SPILLWAY = folder / "quick-spillway"
+        launch.SPILLWAY.write_text(_QUICK.format(python=sys.executable, every=SEARCH_EVERY, speed=day.speed))
+        launch.SPILLWAY.chmod(0o755)
         runner._start(world, day.timers, SPILLWAY)
         began = time.monotonic()
         settled = _settle(world, day, began + options.patience)
@@ -109,25 +126,17 @@ def _assess(world):
 
 
 def _settle(world, day, deadline):
-    """Spillway looks for swaps every ten minutes, and is slow for hours to move a workload a second time.
-
-    `--speed` shortens neither. A restart ends both waits, so it gets one whenever it has come to rest.
-    """
-    last, since, restarted = None, time.monotonic(), False
+    """It has settled once it has searched for swaps several times, and is waiting to do nothing."""
+    last, since = None, time.monotonic()
     while time.monotonic() < deadline:
         time.sleep(3)
         if (seen := _placement(world)) != last:
-            last, since, restarted = seen, time.monotonic(), False
-        elif time.monotonic() > since + day.timers.disruptive_idle_time + 10:
+            last, since = seen, time.monotonic()
+        elif time.monotonic() > since + max(day.timers.disruptive_idle_time, 6 * SEARCH_EVERY) + 10:
             state = _state(world)
             held = {timers.held.code for timers in state.timers.values() if timers.held}
-            waiting = state.offered or state.swaps or held & _UNDER_WAY
-            if restarted and not waiting:
+            if state.timers and not (state.offered or state.swaps or held & _UNDER_WAY):
                 return True
-            if not (restarted or state.swaps) and (state.moved or not waiting):
-                world.replica.spillway.stop()
-                world.replica.start_spillway()
-                since, restarted = time.monotonic(), True
     return False
 
 
@@ -142,7 +151,7 @@ def main():
     parser.add_argument("--autoscaler", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1], help="all run at once")
     parser.add_argument("--speed", type=float, default=20, help="what timers are divided by (default: 20)")
-    parser.add_argument("--patience", type=float, default=900, help="the most seconds that Spillway gets")
+    parser.add_argument("--patience", type=float, default=600, help="the most seconds that Spillway gets")
     parser.add_argument("--folder", type=Path, help="where logs go (default: a temporary one)")
     options = parser.parse_args()
     options.folder = (options.folder or Path(tempfile.mkdtemp(prefix="assess-"))).resolve()
