@@ -13,6 +13,7 @@ from fleet.model.nodes import NodeInfo
 from fleet.model.reasons import BLOCKED, Reason
 from fleet.model.snapshot import Snapshot
 from spillway.assess import blockers, pools
+from spillway.assess.at_rest import changed
 from spillway.assess.blockers import Cause
 from spillway.assess.forward import Forward
 from spillway.assess.pools import Inventory
@@ -31,6 +32,8 @@ from spillway.terminal import counted
 
 UNHURRIED_NODES = 20
 """With more elastic nodes, waits and turns are skipped. They order the moves, and cost a pass each."""
+SWAPPING_NODES = 1000
+"""With more, swaps are left out. Each takes two passes, so there would be time for too few to matter."""
 
 _GOES = {
     Reason.EMPTY: "it is empty",
@@ -45,6 +48,9 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     """`stop` says that time is up."""
     start = _snapshot(reading, inventory)
     hurry = len(start.elastic) > UNHURRIED_NODES
+    if unswapped := len(start.elastic) > SWAPPING_NODES and start.config.features.replace:
+        config = changed(start.config, features=changed(start.config.features, replace=False))
+        start = Snapshot(config, start.given_groups, start.cluster, start.now)
     forward = Forward(start, hurry)
     settled = forward.run(stop)
     end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
@@ -63,6 +69,8 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     nodes = list(_nodes(start, forward, machine))
     fixed = round(sum(row.cost_per_hour for row in nodes if row.kind != "elastic"), 6)
     warnings = [*reading.warnings, *_warnings(start, end, inventory)]
+    if unswapped:
+        warnings.append("In a cluster this large, swaps for cheaper machines are left out. They may save more.")
     if not (settled and finished):
         what = "the remedies" if settled else "Spillway"
         warnings.append(f"Time ran out, so {what} may save more than this says. Raise --time-limit.")
