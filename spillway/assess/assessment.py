@@ -32,6 +32,9 @@ from spillway.terminal import counted
 
 UNHURRIED_NODES = 20
 """With more elastic nodes, waits and turns are skipped. They order the moves, and cost a pass each."""
+MOST_RUNS, RUN_PODS = 5, 1000
+"""Chance decides a node or two, which matters in a small cluster. That is settled several times, with about
+so many pods in all, and the dearest outcome stands."""
 SWAPPING_NODES = 1000
 """With more, swaps are left out. Each takes two passes, so there would be time for too few to matter."""
 
@@ -52,7 +55,12 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
         config = changed(start.config, features=changed(start.config.features, replace=False))
         start = Snapshot(config, start.given_groups, start.cluster, start.now)
     forward = Forward(start, hurry)
-    settled = forward.run(stop)
+    settled, runs = forward.run(stop), min(MOST_RUNS, RUN_PODS // (start.replicas.total() or 1))
+    for seed in range(1, runs if settled and not hurry else 0):
+        if (other := Forward(start, seed=seed)).run(stop):
+            forward = max(
+                forward, other, key=lambda each: round(sum(i.price for i in each.snapshot.elastic), 6)
+            )
     end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
     further = Forward(blockers.remedied(end), hurry) if any(causes.values()) and not stop() else None
     finished = further.run(stop) if further else not any(causes.values())
@@ -70,7 +78,9 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     fixed = round(sum(row.cost_per_hour for row in nodes if row.kind != "elastic"), 6)
     warnings = [*reading.warnings, *_warnings(start, end, inventory)]
     if unswapped:
-        warnings.append("In a cluster this large, swaps for cheaper machines are left out. They may save more.")
+        warnings.append(
+            "In a cluster this large, swaps for cheaper machines are left out. They may save more."
+        )
     if not (settled and finished):
         what = "the remedies" if settled else "Spillway"
         warnings.append(f"Time ran out, so {what} may save more than this says. Raise --time-limit.")

@@ -6,8 +6,9 @@ planner never sees a move under way, so it is not slowed, as it would be for som
 """
 
 import itertools
+import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -67,13 +68,16 @@ class Step(NamedTuple):
 
 
 class Forward:
-    """`snapshot` and `plan` are always the latest. In a hurry, every wait that could be cut short is."""
+    """`snapshot` and `plan` are always the latest. In a hurry, every wait that could be cut short is.
 
-    def __init__(self, snapshot: Snapshot, hurry: bool = False) -> None:
+    With a `seed`, moved pods reach the scheduler in a random order, and not the largest first.
+    """
+
+    def __init__(self, snapshot: Snapshot, hurry: bool = False, seed: int = 0) -> None:
         self.snapshot, self.plan, self.steps = at_rest(snapshot), Plan(), list[Step]()
         self._hurry, self._state, self._serial = hurry, State(hurried=hurry), itertools.count(1)
         self._nodes, self._pending = dict(self.snapshot.cluster.nodes), self.snapshot.cluster.pending
-        self._swapping = False
+        self._swapping, self._random = False, random.Random(seed) if seed else None
         self._groups = {group.id: group for group in self.snapshot.given_groups}
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> bool:
@@ -124,7 +128,7 @@ class Forward:
         simulation = Simulation(self.snapshot, plan.policy.valuation.next_nodes, steering)
         self._keep_headroom()
         moves = self._schedule(simulation)
-        for name, rehearsal in () if moves else plan.rehearsals.items():
+        for name, rehearsal in () if moves else self._rehearsals(simulation).items():
             self._remove(self.snapshot.nodes[name], rehearsal)
             moves += rehearsal.moves
         self._land(moves)
@@ -152,6 +156,19 @@ class Forward:
         for step in self.steps if homes else ():
             step.moves[:] = [each._replace(to=each.to or homes.get(each.pod.uid, "")) for each in step.moves]
         return [(pod, homes[pod.uid]) for pod, _ in trial.moves]
+
+    def _rehearsals(self, simulation: Simulation) -> Mapping[str, Rehearsal]:
+        planned = self.plan.rehearsals
+        pods = [pod for each in planned.values() for pod, _ in each.moves]
+        if not (self._random and pods):
+            return planned
+        self._random.shuffle(pods)
+        infos = [self.snapshot.nodes[name] for name in planned]
+        trial = Trials(simulation, self.plan.hot_nodes, {}).run(pods, infos)
+        if trial.stuck:
+            return planned
+        moves = [(pod, to.info.name) for pod, to in trial.moves]
+        return {n: r._replace(moves=tuple(m for m in moves if m[0].node == n)) for n, r in planned.items()}
 
     def _remove(self, info: NodeInfo, rehearsal: Rehearsal) -> None:
         """The pods of a dead or leaving node are made again, and wait to be scheduled."""
