@@ -85,7 +85,10 @@ def _controller(meta: wire.Metadata) -> wire.OwnerReference | None:
 
 def our_surge(annotations: Mapping[str, str]) -> Surge | None:
     text = annotations.get(marks.SURGE)
-    return msgspec.json.decode(text, type=Surge) if text else None
+    try:
+        return msgspec.json.decode(text, type=Surge) if text else None
+    except msgspec.DecodeError:
+        return None
 
 
 def autoscalers_in(pod: wire.Launch) -> Iterator[Command]:

@@ -18,10 +18,9 @@ def surge_patches(steps: Iterable[Step], writer: str, now: float) -> Iterator[Pa
 
 
 def restore(pod: Pod, to_go: bool = False) -> Patch:
-    """Its ReplicaSet adopts it again, and deletes one pod: this one if it is `to_go` and all are Ready."""
-    annotations: dict[str, str | None] = {marks.SURGE: None}
-    if to_go or pod.cost == marks.FIRST_TO_GO:
-        annotations |= cost_annotations(marks.FIRST_TO_GO if to_go else None)
+    """Its ReplicaSet adopts it again, and deletes one pod: any that is not Ready, or else this if `to_go`."""
+    cost = marks.FIRST_TO_GO if to_go else marks.LAST_TO_GO if pod.surge else None
+    annotations = {marks.SURGE: None} | ({} if pod.foreign_cost and not to_go else cost_annotations(cost))
     labels = {REVISION: pod.surge.revision} if pod.surge else {}
     return pod_patch(pod.template.namespace, pod.name, pod.version, annotations=annotations, labels=labels)
 

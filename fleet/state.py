@@ -163,6 +163,8 @@ class State:
     """By workload: the node that it is surging off, and since when."""
     detached: frozenset[str] = frozenset()
     """Those of them that have been seen to."""
+    missized: dict[str, float] = field(default_factory=dict)
+    """By Deployment: since when it has had more or fewer pods than it asks for, as under a full quota."""
     aims: dict[str, str] = field(default_factory=dict)
     """By workload: the node that its successor is being steered to."""
     failed_surges: dict[str, Failures] = field(default_factory=dict)

@@ -53,7 +53,7 @@ def detach(world: World, pod: SimPod) -> None:
 
 def restore(world: World, pod: SimPod, to_go: bool) -> None:
     replicas = pod.family.replicas
-    pod.cost = marks.FIRST_TO_GO if to_go else None
+    pod.cost = marks.FIRST_TO_GO if to_go else marks.LAST_TO_GO
     world.detach(pod, None)
     scale(world, pod.family, replicas)
 

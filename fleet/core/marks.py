@@ -32,6 +32,8 @@ SURGE = PREFIX + "surge"
 """Pod annotation while it is detached from its ReplicaSet: the label that it has lost, and when, as JSON."""
 FIRST_TO_GO = -(2**31 - 1)
 """The deletion cost of a pod whose successor is available."""
+LAST_TO_GO = 2**31 - 1
+"""That of a pod whose surge is undone, until its ReplicaSet has deleted another."""
 
 PLACEHOLDER = PREFIX + "headroom"
 """Label on placeholder pods and their Deployments; its value names the headroom entry."""

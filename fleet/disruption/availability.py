@@ -4,8 +4,10 @@ A drain may evict one Ready pod of a workload at a time, never its last, and non
 quarter of them out of service. Pods that leave by a surge disrupt nothing.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from functools import cached_property
+from itertools import chain
 
 from fleet import tuning
 from fleet.core import quantity
@@ -56,7 +58,9 @@ class Availability:
         return None
 
     def rolling(self, info: NodeInfo) -> Why | None:
-        workload = next((each for each in info.replicas if each in self._snapshot.rollouts), "")
+        stateful = any(each.startswith("StatefulSet ") for each in info.replicas)
+        rolling = self._stateful_rollouts if stateful else ()
+        workload = next((w for w in info.replicas if w in self._snapshot.rollouts or w in rolling), "")
         return Why(Reason.ROLLOUT, f"{workload} is rolling out") if workload else None
 
     def passing(self, info: NodeInfo) -> Why | None:
@@ -79,6 +83,17 @@ class Availability:
 
     def spend(self, info: NodeInfo) -> None:
         self._moving.update(info.replicas if info.leaving else self._serving(info))
+
+    @cached_property
+    def _stateful_rollouts(self) -> set[str]:
+        """Those with pods of two revisions, unless none is new: a partition may keep them so for good."""
+        snapshot, revisions, active = self._snapshot, defaultdict[str, set[str]](set), set()
+        for pod in chain(snapshot.pending, *[info.evictees for info in snapshot.nodes.values()]):
+            if revision := pod.template.labels.get("controller-revision-hash"):
+                revisions[pod.template.workload].add(revision)
+                if pod.created > snapshot.now - tuning.ROLLOUT_STALLED:
+                    active.add(pod.template.workload)
+        return {workload for workload in active if len(revisions[workload]) > 1}
 
     def _size(self, workload: str) -> int:
         """A Deployment's size is what it asks for, which its pods may not have caught up with."""

@@ -79,7 +79,7 @@ def is_sealed(info: NodeInfo, state: State) -> bool:
 def _is_hopeless(review: Review, info: NodeInfo) -> bool:
     refusal = review.state.refusals.get(info.name)
     refused = refusal and refusal.times >= tuning.MOST_REFUSALS and refusal.size == info.needs
-    return bool(refused) or info.name in review.blockers.lasting
+    return bool(refused or review.surges.failure(info)) or info.name in review.blockers.lasting
 
 
 class _Weighing:

@@ -149,6 +149,8 @@ class Replacements:
             progress, wait = progress._replace(resumed=state.now), "its MIGs have been read"
         elif any(info.name not in self._free or review.availability.lasting(info) for info in old):
             return _Setback("a node to be replaced can no longer be drained")
+        elif failed := [each for each in map(review.surges.failure, old) if each and each.until > state.now]:
+            return _Setback(f"a move was undone: {failed[0].why}", True)
         elif swap.cause == renewal.STALE and any(map(renewal.is_stale, bought)):
             return _Setback("its successor is not on the current template either", True)
         elif awaited:

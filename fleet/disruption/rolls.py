@@ -63,7 +63,7 @@ def explain(review: Review) -> None:
     for info in due_nodes(review):
         marked, (code, text) = review.decisions[info.name]
         text = "its pods have room elsewhere" if code is Reason.REPLACED else text
-        text = text.partition(", to save ")[0] if code is Reason.SURGING else text
+        text = text.partition(", which saves ")[0] if code is Reason.SURGING else text
         cause = renewal.cause(info, review.state.now)
         review.decisions[info.name] = marked, Why(code, f"{text}; it is to be replaced, since {cause}")
 

@@ -23,9 +23,10 @@ from fleet.model.snapshot import Snapshot
 from fleet.plan import Action, Step
 from fleet.scheduling import compatibility
 from fleet.scheduling.simulation import Simulation
-from fleet.state import Failures, State
+from fleet.state import NEVER, Failures, State
 
 _REFUSED = "no successor was made, as when a quota or an admission rule forbids one"
+_KEPT = "its ReplicaSet deleted another pod in its place"
 
 
 def obstacle(snapshot: Snapshot, pod: Pod) -> str:
@@ -42,8 +43,7 @@ def obstacle(snapshot: Snapshot, pod: Pod) -> str:
         return "its priority is too low for room to be kept for it"
     if pod.foreign_cost:
         return "it has a deletion cost of its own"
-    # The claim of an ephemeral volume is named after its pod, and the successor gets another.
-    claims = (cluster.storage.claims.get(key) for key in pod.claims if not key.startswith(f"{pod.key}-"))
+    claims = (cluster.storage.claims.get(key) for key in pod.claims if not _is_ephemeral(pod, key))
     if template.inline_disks or template.device_claims or not all(each and each.shared for each in claims):
         return "it has a volume or a device that two nodes cannot share"
     if revisions is None:
@@ -97,6 +97,11 @@ class Surges:
                 return Why(Reason.AVAILABILITY, f"{workload} does not have just its {wanted} pod(s) Ready")
         return None
 
+    def failure(self, info: NodeInfo) -> Failures | None:
+        """That of a workload of the node whose surges keep failing. No node is bought for it."""
+        failures = filter(None, map(self._state.failed_surges.get, info.replicas))
+        return next((each for each in failures if each.times > 1), None)
+
     def start(self, info: NodeInfo, sealed: bool, aimed: Sequence[Move]) -> None:
         """Detach as many of a node's pods as their Deployments allow, once no successor could land on it.
 
@@ -128,9 +133,15 @@ class Surges:
         outgoing: dict[str, list[Pod]] = {}
         for pod in (pod for info in snapshot.nodes.values() for pod in info.outgoing):
             outgoing.setdefault(pod.template.workload, []).append(pod)
+        # A surge has worked once its pods have gone, unless it has just been undone.
+        ended = state.detached - outgoing.keys()
         state.failed_surges = {
-            w: each for w, each in state.failed_surges.items() if w in snapshot.deployments
+            workload: each
+            for workload, each in state.failed_surges.items()
+            if state.now < each.until + tuning.MARGIN_LASTS * (workload not in ended)
         }
+        odd = (w for w, each in snapshot.deployments.items() if snapshot.replicas[w] != each.replicas)
+        state.missized = {workload: state.missized.get(workload, state.now) for workload in odd}
         state.surges = {w: each for w, each in state.surges.items() if w in outgoing or self._awaits(w)}
         attached: dict[str, list[Pod]] = {workload: [] for workload in outgoing}
         for pods in (snapshot.pending, *[i.evictees for i in snapshot.nodes.values()]) if outgoing else ():
@@ -139,8 +150,7 @@ class Surges:
                     attached[pod.template.workload].append(pod)
         for workload, pods in outgoing.items():
             state.surges.setdefault(workload, (pods[0].node, state.now))
-            wanted = snapshot.config.features.surge and all(pod.node in free for pod in pods)
-            self._advance(workload, pods, attached[workload], wanted)
+            self._advance(workload, pods, attached[workload], all(pod.node in free for pod in pods))
         state.detached = frozenset(outgoing)
         state.aims = {workload: node for workload, node in state.aims.items() if workload in self.placing}
         for name in self.placing.values():
@@ -164,7 +174,7 @@ class Surges:
         waiting = {pod.template for pod in self._snapshot.unschedulable}
         return any(t.workload in self.placing for t in waiting) or not any(any(takers(t)) for t in waiting)
 
-    def _advance(self, workload: str, outgoing: Sequence[Pod], attached: Sequence[Pod], wanted: bool) -> None:
+    def _advance(self, workload: str, outgoing: Sequence[Pod], attached: Sequence[Pod], free: bool) -> None:
         snapshot, state = self._snapshot, self._state
         deployment, (node, seen) = snapshot.deployments.get(workload), state.surges[workload]
         if deployment is None or deployment.rolling:
@@ -173,36 +183,47 @@ class Surges:
         since = min([seen, *(pod.surge.at for pod in outgoing if pod.surge)])
         made, late = len(attached) >= deployment.replicas, state.reached(since + _deadline(deployment))
         if not (detached := [pod for pod in outgoing if pod.surge]):
-            if late or not made:  # The ReplicaSet had a use for them after all.
+            if late or not made:
+                self._fail(workload, _KEPT)
                 self.steps += [Step(pod, Action.UNDO) for pod in outgoing]
             return
-        if made and all(pod.ready and snapshot.nodes[pod.node].node.ready for pod in attached):
-            # Times of readiness are cut to whole seconds.
-            newest = max([pod.ready_since for pod in attached], default=0.0) + 1
-            if not deployment.min_ready or state.reached(newest + deployment.min_ready):
-                self.steps += [Step(pod, Action.FINISH) for pod in detached]
-                state.failed_surges.pop(workload, None)
+        successors = [pod for pod in attached if pod.created > since - tuning.SURGE_BINDS]
+        overdue, fault, wanted = state.reached(seen + tuning.SURGE_BINDS), "", True
+        # The successors of a dead node's pods are needed in any case.
+        if all(snapshot.nodes[pod.node].node.ready for pod in detached):
+            pinned = any(pod.template.safe_to_evict not in ("", "true") for pod in detached)
+            wanted = free and snapshot.config.features.surge and not pinned
+            fault = self._fault(detached, successors, overdue) or _REFUSED * (overdue and not made)
+            if not (overdue or (made and all(pod.node for pod in attached))) and node in snapshot.nodes:
+                self.placing[workload] = node
+        if wanted and made and not fault and self._are_available(attached, successors, deployment):
+            self.steps += [Step(pod, Action.FINISH) for pod in detached]
             return
-        overdue = state.reached(seen + tuning.SURGE_BINDS)
-        if not (overdue or (made and all(pod.node for pod in attached))) and node in snapshot.nodes:
-            self.placing[workload] = node
-        fault = self._fault(detached, attached) or _REFUSED * (overdue and not made)
         if fault := fault or "its successor was not Ready in time" * late:
             self._fail(workload, fault)
         if fault or not wanted:
             self.steps += [Step(pod, Action.UNDO) for pod in detached]
 
-    def _fault(self, detached: Sequence[Pod], attached: Sequence[Pod]) -> str:
-        snapshot = self._snapshot
-        if any(pod.unschedulable for pod in attached):
-            return "its successor found no room"
-        starting = [snapshot.nodes[pod.node] for pod in attached if pod.node and not pod.ready]
-        safe = (pod for pod in detached if not compatibility.is_spot(snapshot.nodes[pod.node]))
-        if any(map(compatibility.is_spot, starting)) and any(
-            compatibility.kept_off_spot(snapshot, p) for p in safe
-        ):
-            return "its successor landed on Spot"
-        return ""
+    def _are_available(self, pods: Sequence[Pod], successors: Sequence[Pod], deployment: Workload) -> bool:
+        nodes = self._snapshot.nodes
+        if not all(pod.ready and nodes[pod.node].node.ready for pod in pods):
+            return False
+        if any(nodes[pod.node].leaving or not nodes[pod.node].usable for pod in successors):
+            return False
+        newest = max([pod.ready_since for pod in pods], default=0.0) + 1  # It is cut to whole seconds.
+        return not deployment.min_ready or self._state.reached(newest + deployment.min_ready)
+
+    def _fault(self, detached: Sequence[Pod], successors: Sequence[Pod], overdue: bool) -> str:
+        snapshot, claims = self._snapshot, self._snapshot.cluster.storage.claims
+        for pod in successors:
+            # The scheduler also calls a pod unschedulable while its ephemeral volumes are being made.
+            own = [claims.get(key) for key in pod.claims if _is_ephemeral(pod, key)]
+            waits = own and (not overdue or any(each and each.selected_node for each in own))
+            if pod.unschedulable and not waits:
+                return "its successor found no room"
+        spot = any(compatibility.is_spot(snapshot.nodes[pod.node]) for pod in successors if pod.node)
+        kept_off = spot and any(compatibility.kept_off_spot(snapshot, pod) for pod in detached)
+        return "its successor landed on Spot" * kept_off
 
     def _fail(self, workload: str, why: str) -> None:
         """An undo takes some passes, and counts once."""
@@ -232,15 +253,20 @@ class Surges:
             return False
         workload, size = template.workload, snapshot.deployments[template.workload].replicas
         failure = self._state.failed_surges.get(workload, Failures(0, 0.0))
-        if failure.why == _REFUSED and failure.times >= tuning.MOST_REFUSALS and snapshot.now < failure.until:
+        refused = failure.why in (_REFUSED, _KEPT) and failure.times >= tuning.MOST_REFUSALS
+        if refused and snapshot.now < failure.until:
             return False
+        # A broken pod bars any surge, so the rules for evictions apply, short of taking the last Ready pod.
+        absent = snapshot.absent.get(workload, ())
+        since = min([self._state.missized.get(workload, NEVER), *(pod.created for pod in absent)])
+        if since < snapshot.now - tuning.POD_STARTUP:
+            return 0 < sum([pod.ready for pod in pods]) == snapshot.replicas[workload] - len(absent)
         # The scheduler counts a detached pod, so its successor tends to another zone. An eviction that
-        # leaves the workload well served is better then, as it is when a broken pod bars any surge.
+        # leaves the workload well served is better then.
         keys = {each.topology_key for each in template.spreads if each.required}
         keys |= {each.topology_key for each in template.pod_terms if each.required}
         keys -= {HOST_LABEL}
-        broken = any(p.created < snapshot.now - tuning.POD_STARTUP for p in snapshot.absent.get(workload, ()))
-        if keys or broken or template.zone_spread or snapshot.replicas[workload] != size:
+        if keys or template.zone_spread:
             harmless = len(pods) <= min(tuning.EVICTED_AT_ONCE, allowance(size) - self._unsettled(workload))
             if harmless and not self._blockers.passing(pods):
                 return False
@@ -256,6 +282,11 @@ class Surges:
                 return False
             simulation.drain(info)
             return beside <= simulation.domains(pod, key)
+
+
+def _is_ephemeral(pod: Pod, claim: str) -> bool:
+    """Such a claim is named after its pod, and the successor gets another."""
+    return claim.startswith(f"{pod.key}-")
 
 
 def _deadline(deployment: Workload) -> float:

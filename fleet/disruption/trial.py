@@ -1,6 +1,7 @@
 """Rehearsing drains. A move is safe only if it works whichever of the evicted pods comes back first."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -89,7 +90,7 @@ class Trials:
                 given_up = kind in hopeless or (thorough and simulation.effort > limit)
                 landing = None if given_up else simulation.pick(pod, new, drained_count)
                 strays = landing and infos and landing.fault.endswith(compatibility.SPOT)
-                if strays and can_aim(simulation.snapshot, pod):
+                if strays and self._steers_spot and can_aim(simulation.snapshot, pod):
                     other = simulation.pick(pod, new, drained_count, spot=False)
                     if other and not other.fault:
                         landing, aimed = other, (*aimed, Move(pod, other.node))
@@ -105,6 +106,12 @@ class Trials:
                     break
             newly = (pod for pod in simulation.stacked(pods if infos else ()) if pod not in stacked)
             return Trial(moves, stuck, fault, doubt or next(newly, None), aimed)
+
+    @cached_property
+    def _steers_spot(self) -> bool:
+        """Only elastic nodes get our soft taints."""
+        infos = self.simulation.snapshot.nodes.values()
+        return not any(compatibility.is_spot(info) for info in infos if not info.elastic)
 
     def _orders(self, pods: list[Pod], lots: list[list[Pod]]) -> list[list[Pod]]:
         """The others that they may come back in. Surges leave each node in the order that we choose."""

@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Collection, Iterator
 
 from fleet import tuning
+from fleet.core import marks
 from fleet.core.constraints import ZONE_LABEL
 from fleet.core.resources import Rates, Resources
 from fleet.model.nodes import NodeInfo
@@ -51,6 +52,8 @@ def changes(
             template = pod.template
             if pod.foreign_cost or template.owner is None or template.owner.kind != "ReplicaSet":
                 continue
+            if pod.cost == marks.LAST_TO_GO and _has_surplus(snapshot, template.workload):
+                continue
             if rolling and not info.elastic and template.workload in rolling:
                 if pod.cost != _FIRST:
                     changes.append((pod, _FIRST))
@@ -66,6 +69,11 @@ def changes(
             changes += _layers(pods)
     changes.sort(key=lambda change: (change[0].cost is not None and change[1] != _FIRST, change[1] or 0))
     return tuple(changes)
+
+
+def _has_surplus(snapshot: Snapshot, workload: str) -> bool:
+    deployment = snapshot.deployments.get(workload)
+    return bool(deployment and not deployment.rolling and snapshot.replicas[workload] > deployment.replicas)
 
 
 def _grade(info: NodeInfo, rates: Rates) -> int:

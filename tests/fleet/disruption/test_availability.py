@@ -168,3 +168,11 @@ def test_jobs_that_come_and_go_do_not_start_stocks_wait_again():
         assert after(run, 60 - (minute == 9))["0"] == ("job" if minute % 2 else "availability")
     run.world.node("burst", web, name="0")
     assert run.wait()["0"] == "consolidated"
+
+
+@pytest.mark.parametrize(("age", "code"), [(60, "rollout"), (3600, "consolidated")])
+def test_a_stateful_set_is_left_alone_while_it_makes_pods_of_a_new_revision(age, code):
+    old, new = (template(3, kind="StatefulSet", labels={"controller-revision-hash": each}) for each in "ab")
+    run = cluster([old], home=[new])
+    amend(run, "home", created=START + 100 - age)
+    assert after(run, 100)["0"] == code

@@ -315,3 +315,95 @@ def test_a_successor_that_lands_on_spot_all_the_same_is_withdrawn():
     run.lands = "spot"
     run.until(Action.DETACH)
     assert run.until(Action.UNDO) == 1
+
+
+def test_so_is_one_that_is_first_seen_ready_there():
+    run = beside_spot(WEB)
+    info = run.world.nodes["spot"]
+    run.world.nodes["spot"] = NodeInfo(msgspec.structs.replace(info.node, taints=(marks.ELASTIC,)), info.pods)
+    run.lands, run.starts_in = "spot", 0
+    run.until(Action.DETACH)
+    assert run.until(Action.UNDO) == 1
+
+
+def test_no_pod_is_steered_past_a_spot_node_that_we_do_not_taint():
+    run = beside_spot(WEB)
+    run.world.pool("spot", run.world.groups["spot"]["machine"], kind="fixed")
+    assert (run.step(), run.step(3600)) == ("spot", "spot")
+
+
+def change_node(run, name, **fields):
+    info = run.world.nodes[name]
+    run.world.nodes[name] = NodeInfo(msgspec.structs.replace(info.node, **fields), info.pods)
+
+
+def test_a_pod_that_is_pinned_in_mid_surge_stays():
+    run = Cluster([WEB])
+    run.until(Action.DETACH)
+    pinned = replica(safe_to_evict="false")
+    run.put([msgspec.structs.replace(each, template=pinned) if each.surge else each for each in run.pods()])
+    assert (run.until(Action.UNDO), run.step()) == (1, "safe-to-evict")
+
+
+def test_the_successor_is_kept_when_the_old_node_dies():
+    run = Cluster([WEB])
+    run.until(Action.DETACH)
+    change_node(run, "0", ready=False)
+    assert run.until(Action.FINISH) == 20
+
+
+def test_a_successor_on_a_cordoned_node_is_not_counted_on():
+    run = Cluster([WEB], deadline=100)
+    run.until(Action.DETACH)
+    change_node(run, "home", cordoned=True)
+    assert run.until(Action.UNDO) == 100
+
+
+@pytest.mark.parametrize(("away", "home"), [([False], []), ([True, True], [False, *[True] * 9])])
+def test_a_broken_pod_keeps_no_node_past_stocks_rule(away, home):
+    web = replica(cpu="500m")
+    run = Cluster([web] * len(away), home=[web] * len(home))
+    run.starts_in = 1e9
+    run.put([msgspec.structs.replace(p, ready=r) for p, r in zip(run.pods(), home + away, strict=True)])
+    assert (run.step(), run.step(600)) == ("availability", "consolidated")
+
+
+def test_a_successor_may_wait_a_little_for_its_ephemeral_volume():
+    run = Cluster([WEB])
+    run.lands = ""
+    run.until(Action.DETACH)
+    run.put([p if p.node else msgspec.structs.replace(p, claims=(f"{p.key}-data",)) for p in run.pods()])
+    assert run.until(Action.UNDO) == tuning.SURGE_BINDS
+
+
+def test_a_replica_set_that_keeps_the_old_pod_counts_as_a_failure():
+    run = Cluster([WEB])
+    run.put([msgspec.structs.replace(each, cost=marks.FIRST_TO_GO) for each in run.pods()])
+    run.step()
+    assert run.planner.state.failed_surges[WEB.workload].times == 1
+
+
+def test_a_restored_pod_keeps_the_highest_cost_until_its_replica_set_has_dropped_another():
+    def patched(*others):
+        run = Cluster([WEB], home=others, replicas=1)
+        run.put(
+            [msgspec.structs.replace(p, cost=marks.LAST_TO_GO) if p.node == "0" else p for p in run.pods()]
+        )
+        run.wait()
+        return len(run.plan.costs)
+
+    assert (patched(WEB), patched()) == (0, 1)
+
+
+def test_one_node_at_most_is_bought_in_a_day_for_a_pod_whose_successors_never_start():
+    run = Cluster([replica(cpu=2)], home=[template("15800m", app="big")], deadline=60)
+    run.world.pool("small", machine(3, 16, 0.05))
+    run.lands, run.starts_in, bought = "new", 1e9, 0
+    for _ in range(2000):
+        run.step(30)
+        if run.plan.policy.orders and "new" not in run.world.nodes:
+            run.world.node("small", name="new", created=run.now)
+            bought += 1
+        elif "new" in run.plan.nodes and run.plan.nodes["new"].marks.state == marks.RELEASED:
+            del run.world.nodes["new"]
+    assert (bought, len(run.made), "new" in run.world.nodes) == (1, 2, False)
