@@ -133,7 +133,7 @@ def replay(policy: str, binary: Path, logs: Path | None, seed: int) -> Tally:
             lived = sum(write.time - ordered[name] for name in write.deleted)
             seconds += lived
             cost += lived / HOUR * world.kubelet.kinds[write.mig][1].price
-        return Tally(seconds, cost, len(ordered), len(world.evictions()))
+        return Tally(seconds, cost, len(ordered), len(world.moves()))
 
 
 def _as_given(flags: Flags) -> dict[str, str]:
@@ -167,7 +167,7 @@ def model(policy: str, seed: int) -> list[Tally]:
     for number in range(MODEL_RUNS):
         simulation = Simulation(_jittered(trace, random.Random(number)), pools, number)
         run = simulation.run(UPSTREAM.get(policy) or Spillway(pools.config))
-        tallies.append(Tally(run.node_seconds, run.cost, len(run.leases), run.evictions))
+        tallies.append(Tally(run.node_seconds, run.cost, len(run.leases), run.moves))
     return tallies
 
 

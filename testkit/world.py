@@ -3,13 +3,14 @@
 import contextlib
 import time
 
+from fleet.core import marks
 from sandbox.emulator import Cloud, Emulator
 from testkit.control_plane import ControlPlane
 from testkit.kubelet import GPU, POOL, Kubelet
 from testkit.launch import Replica
 from testkit.machines import TINY
 from testkit.processes import stays, until
-from testkit.watch import ReadyCount, is_ready, serving
+from testkit.watch import ReadyCount, Watch, is_ready, serving
 
 REGION = "us-central1"
 QUICK = {"idle_time": "5s", "cooldown": "5s"}
@@ -41,7 +42,7 @@ class World(contextlib.ExitStack):
         self.plane = ControlPlane(folder)
         self.kube = self.plane.kube
         self.kubelet = Kubelet(self.plane.client("kubelet"), self.cloud)
-        self._processes = []
+        self._processes, self._surged = [], {}
 
     def open(self):
         self.callback(self.plane.stop)
@@ -50,6 +51,7 @@ class World(contextlib.ExitStack):
         self.plane.start_controllers()
         self.emulator = self.enter_context(Emulator(self.cloud))
         self.callback(self.kubelet.start().stop)
+        self.callback(Watch(self.kube, "pods", self._see_pod).start().stop)
         self.replica = self.add_replica("first")
 
     def add_replica(self, name):
@@ -225,6 +227,14 @@ class World(contextlib.ExitStack):
     def evictions(self):
         """The names of the pods that anyone has evicted."""
         return [w.name for w in self.plane.writes() if w.resource == "pods/eviction" and w.status < 300]
+
+    def moves(self):
+        """The names of the pods that have been evicted, or have given way to a successor."""
+        return self.evictions() + list(self._surged)
+
+    def _see_pod(self, pod, _):
+        if pod["metadata"].get("annotations", {}).get(marks.DELETION_COST) == str(marks.FIRST_TO_GO):
+            self._surged[pod["metadata"]["name"]] = None
 
     # Waiting. Each fails at once if a program dies.
 

@@ -9,7 +9,7 @@ from tests.e2e.scenes import add_a_fixed_replica, annotations, code, only_on, po
 SMALL = {"cpu": "100m", "memory": "100Mi"}
 
 
-def test_slow_replicas_come_home_one_at_a_time_and_an_only_replica_stays(world):
+def test_with_no_surges_slow_replicas_come_home_one_at_a_time_and_an_only_replica_stays(world):
     world.elastic("burst", S, size=3, disruption_budget="100%")
     world.deploy("shop", 2, cpu="3", annotations={"test/ready-in": "20"})
     world.deploy("single", 1, cpu="3")
@@ -17,7 +17,7 @@ def test_slow_replicas_come_home_one_at_a_time_and_an_only_replica_stays(world):
     shop, single = world.watch_ready("shop"), world.watch_ready("single")
     world.fixed("base", 3, S)
 
-    world.start()
+    world.start(features={"surge": False})
     world.until(lambda: world.ready("shop", "base") == 2 and len(world.nodes("burst")) == 1, 240)
     world.loops(5)
 
@@ -49,7 +49,7 @@ def test_nodes_stay_for_a_stopping_pod_a_volume_being_made_and_a_users_annotatio
     world.until(world.deleted)
     world.loops(8)
 
-    assert (world.deleted(), world.evictions()) == ([idle], [])
+    assert (world.deleted(), world.moves()) == ([idle], [])
     codes = [code(world, name) for name in (stopping, provisioning, pinned, tolerant)]
     assert codes == ["terminating", "volume", "scale-down-disabled", "lands-back"]
     assert annotations(world, pinned) == theirs
@@ -61,7 +61,7 @@ def test_a_job_cannot_land_on_a_node_that_is_about_to_be_drained(world):
     world.deploy("web", 1, **SMALL)
     world.until(lambda: world.ready("web"))
     add_a_fixed_replica(world, "web")
-    world.start({"scale-down-unneeded-time": "10s"})
+    world.start({"scale-down-unneeded-time": "10s"}, features={"surge": False})
     world.until(lambda: marks.CLOSED.key in taints(world, node))
 
     drawn = {
@@ -78,7 +78,7 @@ def test_a_job_cannot_land_on_a_node_that_is_about_to_be_drained(world):
     world.until(world.deleted)
 
     assert world.running("report", "base") == 1
-    assert [name.split("-")[0] for name in world.evictions()] == ["web"]
+    assert [name.split("-")[0] for name in world.moves()] == ["web"]
 
 
 def test_a_pod_is_swapped_only_to_a_machine_that_runs_it_and_attaches_its_disk(world):
@@ -136,4 +136,4 @@ def test_a_rollout_leaves_the_fixed_nodes_full_and_evicts_nothing(world, record_
     record_property("on_fixed_nodes", (len(before), len(after)))
     assert len(before) == 18
     assert len(after) >= 0.8 * len(before)
-    assert world.evictions() == []
+    assert world.moves() == []

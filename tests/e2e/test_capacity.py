@@ -39,7 +39,7 @@ def test_a_new_replica_is_bound_at_once_and_the_headroom_returns(world, record_p
     assert len(placeholders(world)) == 1
 
     world.until(lambda: len(placeholders(world)) == 2, 180)
-    assert (len(world.created()), world.deleted(), world.evictions()) == (2, [], [])
+    assert (len(world.created()), world.deleted(), world.moves()) == (2, [], [])
     assert "web" in world.replica.command("status").stdout
 
 

@@ -30,7 +30,7 @@ def test_scale_in_takes_the_elastic_pods_and_their_nodes_go_within_90_seconds(wo
 
     assert 60 <= took <= 90
     assert pods_on(world, world.nodes()) == at_home
-    assert world.evictions() == []
+    assert world.moves() == []
     assert events(world, "Released").keys() == set(world.deleted())
 
 
@@ -64,7 +64,7 @@ def test_stranded_pods_come_home_unless_they_must_not_move(world):
     world.until(lambda: world.running("green", "base") == 3 and len(world.nodes("burst")) == 1, 300)
     world.loops(5)
 
-    assert sorted(world.evictions()) == stranded
+    assert sorted(world.moves()) == stranded
     assert states(world, "burst") == {pinned["spec"]["nodeName"]: marks.HELD}
     assert "safe-to-evict" in events(world, "ScaleDownBlocked")[pinned["spec"]["nodeName"]]
     world.scale("pinned", 0)
@@ -83,7 +83,7 @@ def test_scale_in_empties_whole_nodes(world):
     world.until(lambda: len(world.pods("web")) == 10)
 
     assert sorted(len(pods_on(world, [name])) for name in world.nodes()) == [0, 0, 2, 4, 4]
-    assert world.evictions() == []
+    assert world.moves() == []
 
 
 def test_scale_in_spares_fixed_nodes_and_a_cost_set_by_someone_else(world):
@@ -102,7 +102,7 @@ def test_scale_in_spares_fixed_nodes_and_a_cost_set_by_someone_else(world):
     world.until(lambda: world.size("burst") == 0)
 
     assert pods_on(world, world.nodes()) == at_home
-    assert world.evictions() == []
+    assert world.moves() == []
 
 
 def test_scale_in_keeps_a_workload_spread_over_zones(world):

@@ -39,6 +39,8 @@ def test_each_blocker_keeps_its_node_and_spares_the_budget(world):
         with only_on(world, nodes[story]):
             deploy()
             world.until(lambda count=count: world.running() == count)
+    recreate = {"strategy": {"type": "Recreate", "rollingUpdate": None}}  # Or else it would surge.
+    world.kube.patch("deployments/guarded", {"spec": recreate})
     world.disruption_budget("guarded", minAvailable=1)
     theirs = {marks.SCALE_DOWN_DISABLED: "true"}
     world.kube.patch(f"nodes/{nodes['annotated']}", {"metadata": {"annotations": theirs}})
@@ -49,7 +51,7 @@ def test_each_blocker_keeps_its_node_and_spares_the_budget(world):
     world.loops(15)
 
     assert world.deleted() == [nodes.pop("free")]
-    assert world.evictions() == [free["metadata"]["name"]]
+    assert world.moves() == [free["metadata"]["name"]]
     assert annotations(world, nodes.pop("annotated")) == theirs
     assert [states(world, "burst")[name] for name in nodes.values()] == [marks.HELD] * 7
     assert "affinity" in world.replica.command("explain", nodes.pop("affinity")).stdout
@@ -112,7 +114,7 @@ def test_a_release_does_not_outlive_the_spillway_that_made_it(world):
 
     assert world.deleted() == [empty]
     assert states(world, "burst") == {busy: marks.HELD}
-    assert world.evictions() == []
+    assert world.moves() == []
 
 
 def test_marks_of_the_first_format_are_taken_up_and_a_users_annotation_among_them_stands(world):
@@ -133,5 +135,5 @@ def test_marks_of_the_first_format_are_taken_up_and_a_users_annotation_among_the
     world.until(lambda: sorted(world.deleted()) == sorted([held, released]))
     world.loops(5)
 
-    assert (annotations(world, pinned), world.evictions()) == (theirs, [])
+    assert (annotations(world, pinned), world.moves()) == (theirs, [])
     assert annotations(world, busy) == {marks.STATE: marks.HELD, marks.FORMAT: "2"}

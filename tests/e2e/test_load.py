@@ -79,13 +79,13 @@ def test_busy_fixed_nodes_get_one_more_node_until_the_load_falls(world, monitori
     world.until(lambda: world.running("web", "burst") == 1)
     world.stays(lambda: world.running("web", "burst") == 1, 2 * WINDOW)
     assert len(world.created()) == 1
-    assert world.evictions() == []
+    assert world.moves() == []
     assert "38%" in world.replica.command("status").stdout
 
     monitoring.cores_per_pod["web"] = 0.04
     world.until(lambda: world.running("web", "base") == 16 and not world.nodes("burst"), 180)
     assert world.deleted() == world.created()
-    assert len(world.created()) == len(world.evictions()) == 1
+    assert len(world.created()) == len(world.moves()) == 1
     assert not hot(world)
 
 
@@ -140,7 +140,7 @@ def test_a_hot_node_gets_exactly_one_neighbour_which_stays(world, monitoring):
     (second,) = world.until(lambda: homes(world, "web"))
     world.stays(lambda: hot(world) == {first} and world.nodes().keys() == {first, second}, 3 * WINDOW)
     assert world.created() == [second]
-    assert world.evictions() == world.deleted() == []
+    assert world.moves() == world.deleted() == []
     assert world.nodes()[first]["metadata"]["annotations"][marks.STATE] == marks.HELD
 
 
@@ -166,7 +166,7 @@ def test_new_pods_go_to_the_idle_node_not_the_one_with_few_requests(world, monit
     world.deploy("two", 1, **SMALL)
     world.until(lambda: homes(world, "one", "two").total() == 2)
     assert homes(world, "one", "two") == {a if means == "off" else b: 2}
-    assert world.created() == world.evictions() == []
+    assert world.created() == world.moves() == []
 
 
 def test_the_extender_catches_a_burst_and_never_strands_a_pod(cluster, monitoring):

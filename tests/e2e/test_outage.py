@@ -25,7 +25,7 @@ def test_vms_that_joined_during_an_outage_keep_their_pods(world):
     world.cloud.heal()
     world.scale("web", 4)
     world.until(lambda: world.ready("web") == 4, 60, "the group to grow again, with no ban or backoff")
-    assert (ready.least, len(world.created()), world.deleted(), world.evictions()) == (2, 2, [], [])
+    assert (ready.least, len(world.created()), world.deleted(), world.moves()) == (2, 2, [], [])
 
 
 def test_accepted_deletions_outlive_a_kill_except_of_a_node_put_back_to_work(world):

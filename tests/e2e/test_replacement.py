@@ -28,9 +28,9 @@ def test_a_nearly_empty_large_node_gives_way_to_a_small_one(world):
     world.until(lambda: world.running("web", "small") == 1 and world.size("large") == 0, 300)
     world.loops(10)
 
-    assert world.evictions() == original
+    assert world.moves() == original
     (ready,) = times(world, "kubelet", "patch", "nodes/status")
-    assert ready < times(world, "autoscaler", "create", "pods/eviction")[0]
+    assert ready < times(world, "controller-manager", "delete", "pods")[0]
     assert world.created() == list(world.nodes("small"))
 
 
@@ -46,7 +46,7 @@ def test_a_node_is_not_swapped_to_save_two_percent(world):
 
     assert code(world, *world.nodes("medium")) == "needed"
     assert list(states(world, "medium").values()) == [marks.HELD]
-    assert (world.cloud.writes, world.evictions()) == ([], [])
+    assert (world.cloud.writes, world.moves()) == ([], [])
 
 
 @pytest.mark.longest
@@ -60,10 +60,10 @@ def test_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
     original = pods_on(world, world.nodes())
     backoff = {"initial-node-group-backoff-duration": "10s", "max-node-group-backoff-duration": "10s"}
 
-    world.start(backoff)
+    world.start(backoff, features={"surge": False})
     world.until(lambda: world.created("spot") and world.size("spot") == 0, 240, "a try at Spot to fail")
     world.loops(10)
-    assert world.evictions() == []
+    assert world.moves() == []
 
     world.cloud.restock()
 
@@ -74,7 +74,7 @@ def test_pods_return_to_spot_one_at_a_time_once_it_is_back(world):
     world.until(moved, 900)
     world.loops(10)
 
-    assert sorted(world.evictions()) == original
+    assert sorted(world.moves()) == original
     bought = times(world, "kubelet", "create", "nodes")[2:]
     evicted = times(world, "autoscaler", "create", "pods/eviction")
     assert all(node < pod for node, pod in zip(bought, evicted, strict=True))

@@ -115,7 +115,7 @@ def test_a_successor_that_is_late_or_forbidden_is_withdrawn(world):
     world.until(lambda: whole(world, "web"), 30)
 
     assert ([pod["metadata"]["name"] for pod in world.pods("web")], count.least) == ([first], 1)
-    assert code(world, *world.nodes("burst")) == "availability"
+    world.until(lambda: "no successor was made" in world.replica.get("/nodes").text, 5)
 
 
 def test_nothing_is_bought_for_a_successor_that_finds_no_room(world):
