@@ -129,6 +129,8 @@ class State:
     """With no change in its inputs, planning again before this time gives the same marks and policy."""
     hurried: bool = False
     """Set only in a forward run, where moves take no time: no node waits its turn, and a pass may be long."""
+    sparse_effort: int = 0
+    """Set only in a simulation that plans at intervals: a pass's effort. A closed node is sealed at once."""
 
     real_nodes: dict[str, tuple[Resources, tuple[PodTemplate, ...]]] = field(default_factory=dict)
     """The allocatable and static pods of each group's last real node, which outlive it."""

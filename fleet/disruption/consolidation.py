@@ -119,7 +119,7 @@ def _best(review: Review, infos: Sequence[NodeInfo], groups: Sequence[str]) -> P
     state, valuation, simulation = review.state, review.valuation, review.simulation
     proposals = sorted(_promising(review, _sets(review, infos), groups), key=_merit, reverse=True)
     before, state.unworkable, trials, found = state.unworkable, {}, 0, list[Proposal]()
-    limit = simulation.effort + tuning.EFFORT // 2
+    limit = simulation.effort + (state.sparse_effort or tuning.EFFORT) // 2
     for proposal in proposals:
         key = repr(([(info.name, info.needs[:]) for info in proposal.old], proposal.new))
         beaten = len(found) == tuning.RIVALS or any(_merit(each) >= _merit(proposal) for each in found)

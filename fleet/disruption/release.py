@@ -30,7 +30,8 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
     state, simulation = review.state, review.simulation
     weighing = _Weighing(review, state.timers)
     state.timers = {info.name: Timers() for info in candidates}
-    limit, needed, skipped = NEVER if state.hurried else simulation.effort + tuning.EFFORT, [], False
+    effort = NEVER if state.hurried else state.sparse_effort or tuning.EFFORT
+    limit, needed, skipped = simulation.effort + effort, [], False
 
     def turn(info: NodeInfo) -> tuple[object, ...]:
         """Releases under way, then empty nodes, then those that have waited longest for their turn."""
@@ -71,7 +72,7 @@ def must_close(info: NodeInfo) -> bool:
 
 def is_sealed(info: NodeInfo, state: State) -> bool:
     """Whether a released node can be drained with no newcomer caught."""
-    if info.leaving or not must_close(info):
+    if info.leaving or state.sparse_effort or not must_close(info):
         return True
     return state.reached(state.timers.get(info.name, _FRESH).closed + tuning.CLOSING_TIME)
 
