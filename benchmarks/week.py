@@ -1,9 +1,9 @@
 """Time `spillway simulate` on an invented history: a week of about 150 nodes and 50,000 pods.
 
-    python -m benchmarks.week [--seed 2] [--days 0.25 --exact] [--scale 0.2] [--keep FOLDER]
+    python -m benchmarks.week [--seed 2] [--days 1 --against 30] [--scale 0.2] [--keep FOLDER]
 
 The Deployments follow the day, roll out, and have budgets and spreads; Jobs and DaemonSets run beside them.
-With --exact it also plans on every change, which shows what planning at intervals does to the result.
+With --against it runs again with that many seconds between passes, to show what the interval does.
 """
 
 import itertools
@@ -143,11 +143,11 @@ def config():
 @click.option("--seed", default=1)
 @click.option("--days", default=7.0)
 @click.option("--scale", default=1.0, help="Multiplies the number of workloads.")
-@click.option("--exact", is_flag=True)
+@click.option("--against", multiple=True, metavar="SECONDS")
 @click.option(
     "--keep", type=click.Path(file_okay=False, exists=True, path_type=Path), help="Write the files here."
 )
-def main(seed, days, scale, exact, keep):
+def main(seed, days, scale, against, keep):
     invention = Invention(seed, days, scale)
     pods = sum(isinstance(line, history.Pod) for line in invention.lines)
     click.echo(f"{pods:,} pods over {days:g} days, and {len(invention.free)} nodes at the start.")
@@ -157,7 +157,7 @@ def main(seed, days, scale, exact, keep):
         (folder / "spillway.yaml").write_text(yaml.safe_dump(config()))
         command = [sys.executable, "-m", "spillway", "simulate", "--json"]
         command += ["--trace", folder / "history.jsonl", "--config", folder / "spillway.yaml"]
-        for more in [[], ["--exact"]][: 1 + exact]:
+        for more in [[], *(["--plan-every", seconds] for seconds in against)]:
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             result = json.loads(subprocess.run([*command, *more], check=True, stdout=subprocess.PIPE).stdout)
             took = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before

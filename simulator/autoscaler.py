@@ -42,7 +42,7 @@ class Autoscaler:
 
     def _loop(self) -> None:
         world = self.world
-        trial = Trial()
+        trial = Trial(world)
         stranded = self._stranded(trial) if world.pending or world.draining else []
         hold_until = self._gathering_until(stranded)
         gathering = hold_until > world.now + SLACK
@@ -135,7 +135,7 @@ def estimate(world: World, group: Group, alike: dict[Family, list[SimPod]], limi
     """The binpacking estimator: the largest pods first, onto at most `limit` new nodes of one group."""
     machine = group.machine
     assert machine is not None
-    size, room, trial = machine.allocatable, world.estate.room(group), Trial()
+    size, room, trial = machine.allocatable, world.estate.room(group), Trial(world)
     families = [
         family for family in alike if group.id in family.groups and room.holds(family.template.requests)
     ]

@@ -8,7 +8,7 @@ from simulator import baselines, stock
 from simulator.actual import Actual
 from simulator.baselines import Progress
 from simulator.engine import Outcome, Simulation
-from simulator.pace import EVERY_CHANGE, Pace, pace_for
+from simulator.pace import EVERY_CHANGE, Pace, mean_pods, pace_for
 from simulator.production import Spillway
 from simulator.upstream import Upstream
 
@@ -17,6 +17,8 @@ TUNED = ("upstream-tuned", "best-single-pool")
 POLICIES = ("spillway", STOCK, *TUNED)
 GRID_BUDGET = 100_000
 """A baseline gets its whole grid unasked while that is no more than this many pods, over all the runs."""
+TUNING_BUDGET = 1_000_000
+"""And it is tuned at all while the changes of demand, times the mean pods running, are at most this."""
 
 
 def run_policy(
@@ -81,18 +83,19 @@ def compare(
     progress: Callable[[str, float], None] = lambda *_: None,
     yours: Upstream | None = None,
     actual: Actual | None = None,
-    exact: bool = False,
+    interval: float | None = None,
 ) -> Comparison:
     """`progress` hears what is being run, and what share of that is done.
 
-    Unless `exact`, a large trace is planned at intervals, and has no tuned baselines short of `whole_grid`.
+    `interval` is the least time between Spillway's passes, and by default suits the trace's size.
     """
 
     def stage(name: str) -> Progress:
         return lambda done: progress(name, done)
 
-    pace = EVERY_CHANGE if exact else pace_for(simulation.trace)
-    tuned = TUNED if whole_grid or not pace.interval else ()
+    trace = simulation.trace
+    pace = pace_for(trace) if interval is None else Pace(interval, rests=True)
+    tuned = TUNED if whole_grid or len(trace.demand) * mean_pods(trace) <= TUNING_BUDGET else ()
     outcomes = {ACTUAL: actual.outcome} if actual else {}
     for name in ("spillway", STOCK, *tuned):
         outcomes[name] = run_policy(name, simulation, whole_grid, stage(name), yours, pace)

@@ -17,7 +17,7 @@ from simulator.workloads import Script, template_of
 from simulator.world import STARVED, Lease, World
 
 SETTLE = 900.0
-"""Billing goes on for this long after the last pod, which is time for any policy to give its nodes back."""
+"""Billing goes on for this long after the last pod, or more where the flags keep nodes for longer."""
 LEAST_OVERTIME = 24 * HOUR
 """Jobs that are late get this long to finish, or twice the trace's length if that is more."""
 CHECKS = 200
@@ -94,6 +94,7 @@ class Simulation:
         scheduler, autoscaler = Scheduler(world, policy.scorer), Autoscaler(world, policy)
         span = trace.end - trace.start
         check_at, stop = trace.start, trace.end + max(LEAST_OVERTIME, 2 * span)
+        idle = max(policy.flags.scale_down_unneeded_time, policy.flags.scale_down_delay_after_add)
         events, busy = world.events, trace.past is None
         stop = stop if busy else trace.end
         while events and events[0][0] <= stop:
@@ -104,7 +105,7 @@ class Simulation:
                 world.changed = False
                 autoscaler.notice()
             if busy and world.now >= trace.end and not world.jobs:
-                busy, stop = False, world.now + SETTLE
+                busy, stop = False, world.now + max(SETTLE, idle + SETTLE / 3)
             if world.now >= check_at:
                 check_at = world.now + span / CHECKS
                 if waste < math.inf and self._wasted(world) > waste:

@@ -18,18 +18,21 @@ SHORT_GAP = 300.0
 """A recorder that is silent for longer than this was not watching."""
 
 _lines = msgspec.json.Decoder(Recording | Until | Template | Pod | Node | Budget | Strategy | Autoscaler)
-_BEGINNING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
+_BEGINNING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*\{")
+_FIRST_LINE = re.compile(rb'"type": ?"recording"')
 
 
 def is_history(data: bytes) -> bool:
     """Whether a file that starts so is meant for one, and not for CSV."""
-    return bool(_BEGINNING.match(data))
+    return bool(_BEGINNING.match(data) or _FIRST_LINE.search(data[:1000]))
 
 
 def parse(data: bytes) -> History:
     """Raises TraceError at the first fault. A line that a dying recorder left unfinished is none."""
     if len(data) > MAX_BYTES:
         raise TraceError(0, f"is over {MAX_BYTES // MIB} MiB; record a shorter time")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As a redirect in PowerShell writes.
+        data = data.decode("utf-16", "replace").encode()
     reader = _Reader()
     torn: TraceError | None = None
     for number, text in enumerate(data.splitlines(), 1):

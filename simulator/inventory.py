@@ -49,6 +49,7 @@ class Inventory(NamedTuple):
 def take(past: History, config: Config | None, fixed: Mapping[str, int] | None = None) -> Inventory:
     """Pools that the configuration lacks come from the autoscaler's --nodes flags, or from the labels."""
     alive = [n for n in past.nodes if n.created < past.end and (n.ended is None or n.ended > past.start)]
+    alive = [n for n in alive if min(*n.allocatable[:2], *n.capacity[:2]) > 0]  # Or it never reported.
     faces = {
         n.id: Node(n.name, n.allocatable, n.capacity, n.provider_id, n.labels, {}, n.taints, n.extended)
         for n in alive

@@ -42,7 +42,7 @@ _LIVES = (
 )
 _SLACK = (
     "max",
-    "max_over_time((kube_poddisruptionbudget_status_expected_pods$match - $)[$w:5m])",
+    "quantile_over_time(0.5, (kube_poddisruptionbudget_status_expected_pods$match - $)[$w:$s])",
 )
 
 

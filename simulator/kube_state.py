@@ -210,7 +210,7 @@ class _Builder:
                 unmatched.append(f"{namespace}/{name}")
                 continue
             chosen = selector({WORKLOAD_LABEL: max(alike, key=len)})
-            slack = max(0, int(self.facts.least("slack", (namespace, name)) or 0))
+            slack = max(0, round(self.facts.least("slack", (namespace, name)) or 0))
             yield history.Budget(f"{namespace}/{name}", namespace, name, chosen, 0.0, max_unavailable=slack)
         if unmatched:
             self.history.notes.append(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from msgspec.structs import replace as amend
 
@@ -15,6 +16,7 @@ from fleet.model.cluster import Budget, Cluster, Workload
 from fleet.model.groups import Group
 from fleet.model.nodes import Node, NodeInfo
 from fleet.model.pods import Owner, Pod, PodTemplate
+from fleet.model.reasons import Reason
 from fleet.model.snapshot import Snapshot
 from fleet.plan import Action, Plan, ProviderPolicy
 from fleet.scale_up import bounds
@@ -28,6 +30,9 @@ from simulator.world import Family, SimNode, SimPod, World
 
 DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
+
+RESTS_AFTER = 1800.0
+_SETTLED = (Reason.FIXED, Reason.UNMANAGED, Reason.NEEDED, Reason.JOB, Reason.MINIMUM, Reason.NO_SAVING)
 
 Observer = Callable[[Snapshot, Plan], None]
 
@@ -61,10 +66,10 @@ class Installation:
         self.config = policy.config
         self.observer = policy.observer
         self.rouse = rouse
-        self.state = State()
+        self.state = State(sparse_effort=policy.pace.effort)
         self.view = View(world)
         self.provider_policy = ProviderPolicy()
-        self.pace = policy.pace
+        self.pace, self.changed_at = policy.pace, world.now
         self.plan_at, self.planned_at = math.inf, -math.inf
         self.reserves: dict[PodTemplate, Family] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
@@ -100,6 +105,7 @@ class Installation:
         return next((option for option in options if option.group.id == chosen), None)
 
     def notice(self) -> None:
+        self.changed_at = self.world.now
         self._plan_by(self.world.now + self.world.estate.timing.planning)
 
     def _fresh_policy(self) -> ProviderPolicy:
@@ -133,10 +139,34 @@ class Installation:
         for found, action in surges:
             if found.node and action is Action.DETACH:
                 workloads.detach(world, found)
+                if self.pace.interval:
+                    world.at(world.now + found.family.startup + 1, partial(self._finish, found.family))
             elif found.node:
                 workloads.restore(world, found, action is Action.FINISH)
         self._reserve(plan)
-        self._plan_by(max(plan.wake_at, world.now + world.estate.timing.planning))
+        self._plan_by(max(plan.wake_at, world.now + max(world.estate.timing.planning, self._rest(plan))))
+
+    def _rest(self, plan: Plan) -> float:
+        """The planner samples even a still cluster every few minutes. While no timer runs, fewer will do."""
+        still = self.world.now - self.changed_at
+        if not self.pace.rests or still < RESTS_AFTER or self.world.pending or self.state.offered:
+            return 0.0
+        if any(each.code not in _SETTLED for each in plan.nodes.values()):
+            return 0.0
+        config = self.config
+        if (
+            config.headroom
+            or config.freezes
+            or any(p.freezes or p.schedules or p.max_age for p in config.pools)
+        ):
+            return 0.0
+        return still / 4
+
+    def _finish(self, family: Family) -> None:
+        """End a surge as the pass would that is left out. One that has gone wrong waits for the next."""
+        if family.ready == len(family.pods):
+            for pod in [pod for pod in family.pods if pod.surge]:
+                workloads.restore(self.world, pod, to_go=True)
 
     def _set_policy(self, provider_policy: ProviderPolicy) -> None:
         before = self._sizes, self.provider_policy.vetted

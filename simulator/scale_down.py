@@ -1,9 +1,11 @@
 """The cluster-autoscaler's scale-down: finding unneeded nodes, timing them, and draining them."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from operator import attrgetter
 
 from fleet.model import autoscaler
 from fleet.model.groups import Group
@@ -14,13 +16,16 @@ from simulator.rules import Tally
 from simulator.world import SimNode, SimPod, World
 
 EVICTION_RETRY = 10.0
+_CPU = attrgetter("family.cpu")
 _TRUSTED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 
 
 class Trial:
     """Pods put on nodes in the autoscaler's imagination. It borrows the nodes' own counters until undone."""
 
-    def __init__(self) -> None:
+    def __init__(self, world: World) -> None:
+        self.counts = world.recorded
+        """Whether there may be rules between pods."""
         self.placed: list[tuple[SimPod, SimNode]] = []
         self.lifted: list[tuple[Tally, SimNode]] = []
 
@@ -79,13 +84,16 @@ class ScaleDown:
             return
         candidates.sort(key=lambda node: (bool(node.pods), node not in before))
         homes = sorted(world.open, key=lambda node: node.cpu)
-        spare_cpu, spare_memory = sum([node.cpu for node in homes]), sum([node.memory for node in homes])
+        free = [node.cpu for node in homes]
+        spare_cpu, spare_memory = sum(free), sum([node.memory for node in homes])
         for node in candidates:
             size, mark = node.room, trial.mark()
-            fits = size.cpu <= spare_cpu and size.memory <= spare_memory and not self._is_blocked(node)
-            fits = fits and _rehouse(node, homes, trial)
+            fits = size.cpu <= spare_cpu and size.memory <= spare_memory
+            fits = fits and not (world.recorded and any(map(self._blocks, node.pods)))
+            fits = fits and _rehouse(node, homes, free, trial)
             if fits and (node not in refused or self._recheck_due(refused[node])):
                 self.unneeded[node] = before.get(node, world.now)
+                del free[homes.index(node)]
                 homes.remove(node)
                 spare_cpu -= size.cpu
                 spare_memory -= size.memory
@@ -123,9 +131,6 @@ class ScaleDown:
             if underused and not self.backend.keeps(node):
                 candidates.append(node)
         return candidates
-
-    def _is_blocked(self, node: SimNode) -> bool:
-        return self.world.recorded and any(map(self._blocks, node.pods))
 
     def _blocks(self, pod: SimPod) -> bool:
         template, drain = pod.family.template, self.rules
@@ -205,19 +210,21 @@ class ScaleDown:
         self.world.release(node)
 
 
-def _rehouse(node: SimNode, homes: list[SimNode], trial: Trial) -> bool:
+def _rehouse(node: SimNode, homes: list[SimNode], free: list[int], trial: Trial) -> bool:
     """Find other nodes for a node's pods, and for those imagined onto it.
 
     The autoscaler deals pods out in no set order, tries again at each recheck and remembers what worked.
     Largest first onto the fullest node stands for where that ends up, and errs in its favour.
+    `free` is the CPU that each of `homes` had before the trial, in rising order.
     """
-    pods = [*node.pods, *(pod for pod, home in trial.placed if home is node)]
-    trial.lift(node, pods)
-    pods.sort(key=lambda pod: -pod.family.cpu)
+    pods = [*node.pods, *[pod for pod, home in trial.placed if home is node]]
+    pods.sort(key=_CPU, reverse=True)
+    if trial.counts:
+        trial.lift(node, pods)
     for pod in pods:
         family = pod.family
         cpu, memory = family.cpu, family.memory
-        for home in homes:
+        for home in homes[bisect_left(free, cpu) :]:
             if cpu <= home.cpu and memory <= home.memory and home is not node and home.fits(family):
                 trial.place(pod, home)
                 break

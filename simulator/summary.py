@@ -104,11 +104,12 @@ def table(comparison: Comparison) -> list[list[str]]:
 def findings(comparison: Comparison) -> list[str]:
     lines = [*_against_actual(comparison), *map(_describe_extra, comparison.extras)]
     if interval := comparison.pace.interval:
-        untuned = "" if TUNED[0] in comparison.outcomes else ", and no baseline was tuned"
         lines.append(
-            f"On so large a trace, Spillway planned only every {show_seconds(interval)}{untuned}. "
-            "That tends to overstate its cost and its waits; --exact plans on every change."
+            f"To save time, Spillway planned only every {show_seconds(interval)}, which tends to overstate "
+            "its cost. --plan-every 0 plans on every change, as it does in a cluster."
         )
+    if TUNED[0] not in comparison.outcomes:
+        lines.append("To save time, no baseline was tuned; --whole-grid tunes them.")
     if comparison.hurried:
         lines.append(
             f"To save time, not every setting was tried for {' and '.join(comparison.hurried)}; "

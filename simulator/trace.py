@@ -13,8 +13,8 @@ from fleet.cost.lower_bound import Market, lower_bound, overflow, shadow_rates
 from fleet.model.pods import PodTemplate
 from simulator.history import Budget, Strategy
 
-EXACT_FLOORS = 30_000
-"""With more changes of demand than this, demands of about the same mix share one linear programme."""
+EXACT_FLOORS = 10_000
+"""In a history, or with more changes than this, demands of about the same mix share one linear programme."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,7 @@ class Trace:
     ) -> list[tuple[float, float]]:
         """The dollars that fractional nodes would have cost by each moment of `demand`."""
         rate = cache(lambda demand: lower_bound(demand, fixed, machines) if demand != NOTHING else 0.0)
-        if len(self.demand) > EXACT_FLOORS:
+        if self.past or len(self.demand) > EXACT_FLOORS:
             rate = cache(partial(_near_bound, fixed, tuple(dict.fromkeys(machines))))
         spent = [(self.start, 0.0)]
         for (since, demand), (until, _) in itertools.pairwise(self.demand):

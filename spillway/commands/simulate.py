@@ -13,7 +13,7 @@ import click
 
 from fleet.config import Config
 from fleet.core.quantity import HOUR
-from simulator import actual, estate, history_file, invented, report, stock, summary, trace_file
+from simulator import actual, estate, history_file, invented, pace, report, stock, summary, trace_file
 from simulator.comparison import STOCK, TUNED, compare
 from simulator.engine import Simulation
 from simulator.history import History
@@ -84,7 +84,12 @@ def _sizes(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) 
 @click.option(
     "--whole-grid", is_flag=True, help="Tune the baselines over every setting, however long it takes."
 )
-@click.option("--exact", is_flag=True, help="Plan on every change, however large the trace.")
+@click.option(
+    "--plan-every",
+    type=click.IntRange(0, pace.INTERVALS[-1]),
+    metavar="SECONDS",
+    help="The least time between Spillway's passes. By default 0, or more on a large trace.",
+)
 @terminal.json_option
 @click.option(
     "--report",
@@ -104,7 +109,7 @@ def command(
     spot_life: float | None,
     boot: int,
     whole_grid: bool,
-    exact: bool,
+    plan_every: int | None,
     as_json: bool,
     page: Path | None,
 ) -> None:
@@ -158,7 +163,7 @@ def command(
         raise BadInput(f"no pod fits any pool: {misfits}. Check the units, and the pools' sizes and taints")
 
     with terminal.progress("Simulating") as progress:
-        comparison = compare(simulation, whole_grid, progress, yours, real, exact)
+        comparison = compare(simulation, whole_grid, progress, yours, real, plan_every)
     notes = [*summary.findings(comparison), *notes, *pools.notes]
     if as_json:
         terminal.print_json(summary.as_json(comparison, notes))

@@ -68,6 +68,8 @@ def test_timestamps(time):
         (PLAIN + "#VALUE!,5,1,1Gi\n", 4, "is not a time"),
         ("start;end;cpu;memory\n0;3.600;1;1Gi\n", 2, "may mark thousands"),
         (HEADER + "46027.33,46027.39,1,1Gi\n", 2, "spreadsheet's days"),
+        (HEADER + "20260105,20260107,1,1Gi\n20260106,,1,1Gi\n", 2, "look like dates"),
+        (HEADER + "2026010508,2026010517,1,1Gi\n", 2, "look like dates"),
         (HEADER + "5,5,1,1Gi\n", 0, "no pod that runs"),
     ],
 )

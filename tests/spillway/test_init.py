@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.emulator import instance_template
+from simulator import estate
 from spillway import config_file
 
 URL = "https://www.googleapis.com/compute/v1/projects/{}/zones/us-central1-a/instanceGroups/{}"
@@ -111,3 +112,32 @@ def test_nodes_flags_that_cannot_be_converted_are_refused(spillway, flags, cause
     result = spillway("init", *(f"--nodes={flag}" for flag in flags))
     assert (result.exit_code, cause in result.stderr) == (2, True)
     assert not Path("spillway.yaml").exists()
+
+
+def test_the_config_simulates_each_pool_as_it_is_and_overrides_nothing(init, cloud):
+    gpu = instance_template(
+        "n1-standard-8", gpus={"nvidia-tesla-t4": 2}, labels={"team": "007"}, taints=("gpu=yes:NoSchedule",)
+    )
+    cloud.add_mig("us-central1-a/train", gpu, 1)
+    init("--fixed", "base", "--elastic", "burst-c", "--elastic", "train")
+    config = config_file.load("spillway.yaml")
+    found = estate.from_config(config)
+    base, burst, train = (found.machines[name] for name in ("base", "burst", "train"))
+    assert (base.type, found.groups[0].target, found.notes) == ("e2-medium", 3, ())
+    assert (burst.type, burst.spot, base.spot) == ("e2-standard-4", True, False)
+    assert (train.allocatable.gpu, train.labels["team"], train.taints[0].key) == (2, "007", "gpu")
+    assert f"n1-standard-8, about ${train.price:.3f}/h" in Path("spillway.yaml").read_text()
+    assert all(p.template.model_fields_set <= {"machine_type", "spot"} and not p.price for p in config.pools)
+
+
+@pytest.mark.parametrize(
+    "edit", [("e2-standard-4, spot: true}", "e2-standard-4}"), ("e2-standard-4", "e2-standard-8")]
+)
+def test_another_machine_in_the_template_is_priced_afresh(init, edit):
+    init("--elastic", "burst-c")
+    path = Path("spillway.yaml")
+    before = estate.from_config(config_file.load(path)).machines["burst"]
+    path.write_text(path.read_text().replace(*(f"template: {{machine_type: {each}" for each in edit)))
+    after = estate.from_config(config_file.load(path)).machines["burst"]
+    assert after.price > 1.5 * before.price
+    assert after.allocatable.cpu == pytest.approx(1000 * int(after.type[-1]), rel=0.05)

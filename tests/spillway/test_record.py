@@ -26,7 +26,8 @@ def allow(world):
         "serviceaccount recorder",
         "clusterrole recorder --verb=list,watch --resource=pods,nodes,deployments,poddisruptionbudgets",
         "clusterrolebinding recorder --clusterrole=recorder --serviceaccount=default:recorder",
-        "role recorder -n kube-system --verb=get --resource=configmaps",
+        "role recorder -n kube-system --verb=get --resource=configmaps"
+        " --resource-name=cluster-autoscaler-priority-expander",
         "rolebinding recorder -n kube-system --role=recorder --serviceaccount=default:recorder",
     ):
         world.plane.kubectl("create", *words.split())
