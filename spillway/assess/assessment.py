@@ -41,7 +41,7 @@ SWAPPING_NODES = 1000
 _GOES = {
     Reason.EMPTY: "it is empty",
     Reason.CONSOLIDATED: "its pods fit elsewhere",
-    Reason.REPLACED: "a cheaper node takes its place",
+    Reason.REPLACED: "its pods run for less on a new node",
     Reason.DEAD: "it is not Ready",
     Reason.LEAVING: "it is being removed already",
 }

@@ -38,7 +38,7 @@ REMEDIES = {
     Reason.MINIMUM: "Lower the pool's min, or that of its schedule.",
     Reason.UTILISATION: "Raise the threshold of the pool's utilisation rule.",
     Reason.INCOMPATIBLE: "State the pod's kubernetes.io/arch in a node affinity, or taint the other nodes.",
-    Reason.SPOT: "Taint the Spot pools or, if it can bear preemption, relax keep_off_spot or limits.spot.",
+    Reason.SPOT: "If it can bear preemption, turn features.keep_off_spot off.",
     Reason.IN_USE: "Turn features.bring_home on.",
     Reason.DISRUPTION_BUDGET: "Raise the pool's disruption_budget.",
     Reason.GROUP_PROBLEM: "Run `spillway doctor`, which says how to mend the MIG.",
@@ -83,8 +83,10 @@ def causes(snapshot: Snapshot, plan: Plan) -> dict[str, dict[Cause, str]]:
                 yield Cause(Reason.SPOT, _name(pod)), f"pod {pod.key} is {what}, and is kept off Spot"
         _, code, text = plan.nodes.get(info.name, (None, Reason.UNPLANNED, ""))
         frozen = code is Reason.DISRUPTION_BUDGET and not pool_of(info).pace.disruption_budget.value
-        if code in _OF_THE_POOL or frozen or (code is Reason.SPOT and "limits.spot" in text):
+        if code in _OF_THE_POOL or frozen:
             yield Cause(code, f"pool {pool_of(info).name}"), text
+        elif code is Reason.SPOT and "limits.spot" in text:
+            yield Cause(code, "limits.spot", "Raise it."), text
         elif code is Reason.INCOMPATIBLE:
             yield Cause(code, _named(text, info)), text
         blocked = info.name in blockers.lasting

@@ -14,6 +14,7 @@ OPEN_ROWS = 10
 
 _STYLE = """
 h1 { font-size: 1.8rem; line-height: 1.2 }
+table { min-width: 640px }
 td { white-space: normal; vertical-align: top; overflow-wrap: break-word }
 td.number { white-space: nowrap }
 .bar { display: flex; height: 1.4rem; margin: .15rem 0 .9rem }
