@@ -5,7 +5,7 @@
 The services rise to their peak under the stock autoscaler, then fall to the level of the day's end, and stock
 removes what it will. The cluster is then assessed, and handed as it is to Spillway. The control plane and the
 autoscaler are real; Compute Engine, the kubelets and the disk driver are stand-ins.
-Exits with 1 if a prediction is further off.
+Exits with 1 if a prediction is further off, or a run fails.
 """
 
 import argparse
@@ -73,7 +73,7 @@ def trial(seed, options, index):
         settled = _settle(world, day, began + options.patience)
         (folder / "settled.json").write_text(world.plane.kubectl("get", KINDS, "-A", "-o", "json"))
         assert not guard.refused, f"the run tried to reach {guard.refused}"
-        return seed, before, predictions, bill(), settled, time.monotonic() - began
+        return before, predictions, bill(), settled, time.monotonic() - began
 
 
 def _loosen(world, day):
@@ -157,12 +157,20 @@ def main():
     options.folder = (options.folder or Path(tempfile.mkdtemp(prefix="assess-"))).resolve()
     print(f"Logs are in {options.folder}", file=sys.stderr)
     with multiprocessing.get_context("spawn").Pool(len(options.seeds)) as workers:
-        results = workers.starmap(trial, [(seed, options, n) for n, seed in enumerate(options.seeds)], 1)
+        runs = [workers.apply_async(trial, (seed, options, n)) for n, seed in enumerate(options.seeds)]
+        workers.close()
+        workers.join()
     print(
         "| Seed | Stock, $/h | Spillway, $/h | Predicted from labels | With the configuration | Settled in |"
     )
     worst = 0.0
-    for seed, before, predictions, real, settled, seconds in results:
+    for seed, run in zip(options.seeds, runs, strict=True):
+        try:
+            before, predictions, real, settled, seconds = run.get()
+        except Exception as error:
+            print(f"Seed {seed} did not finish: {error!r:.200}", file=sys.stderr)
+            worst = 1.0
+            continue
         errors = {name: each / real - 1 for name, each in predictions.items()}
         cells = (f"{predictions[name]:.3f} ({error:+.1%})" for name, error in errors.items())
         took = f"{seconds:.0f} s" if settled else "not settled"
