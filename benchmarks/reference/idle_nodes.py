@@ -77,7 +77,8 @@ def unused_vms(ours, theirs):
 
 def _overtaken(record, pod, node):
     settled, home = min(pod.bound, pod.deleted), record.node_of(pod)
-    waited = pod.created < node.created < settled + LAG and settled - pod.created > 1
+    unschedulable = settled - pod.created > 1 or pod.bound == NEVER
+    waited = pod.created < node.created < settled + LAG and unschedulable
     # A node that was still booting at the order had been bought for these very pods.
     elsewhere = home is None or home.usable < node.created or not home.bought
     in_time = settled < min(node.usable + LAG, node.stopped)

@@ -14,6 +14,7 @@ from benchmarks.reference.runner import record_path
 from benchmarks.tests.records import LENGTH, Side
 
 SMALL, LARGE = Workload("web", 500, 512), Workload("web", 2500, 512)
+STATEFUL = replace(SMALL, kind="StatefulSet")
 
 
 def sides(*workloads, steps=()):
@@ -36,8 +37,20 @@ def moved(workload, at, replicas=1, elsewhere=0):
     return ours, stock
 
 
-def test_a_last_ready_pod_may_move_once_stocks_rule_has_run_its_course():
-    ours, stock = moved(SMALL, at=680)
+def test_a_deployment_may_never_lose_its_last_ready_pod_to_a_move():
+    assert found(*moved(SMALL, at=680)) == [("no-ready-pod", WORSE)]
+
+
+@pytest.mark.parametrize(("ready", "kinds"), [(590, []), (610, ["short-after-surge", "no-ready-pod"])])
+def test_a_surge_must_leave_every_replica_ready(ready, kinds):
+    ours, stock = sides((SMALL, 1))
+    ours.pod("web", "base", detached=[ready - 10], surged=600, deleted=600, unready=600, ended=605)
+    ours.pod("web", "base", ready - 10)
+    assert sorted(kind for kind, _ in found(ours, stock)) == sorted(kinds)
+
+
+def test_another_last_ready_pod_may_move_once_stocks_rule_has_run_its_course():
+    ours, stock = moved(STATEFUL, at=680)
     assert found(ours, stock) == [("no-ready-pod", AS_STOCK)]
     figures = judge(ours.record, stock.record).figures[SPILLWAY]
     assert (figures.move_downtime, figures.evictions, figures.drains_by_rule) == (10, 1, 1)
@@ -225,6 +238,13 @@ def test_an_unused_vm_is_excused_only_by_a_pod_of_its_own_that_found_other_room(
     assert found(ours, stock) == [("unused-vm", standing) for standing in standings]
 
 
+def test_a_pod_that_found_no_node_excuses_a_vm_however_soon_it_was_withdrawn():
+    ours, stock = sides((SMALL, 1))
+    ours.pod("web", "", 299.5, NEVER, deleted=300.1, ended=300.1)
+    ours.node("one", 300, stopped=450, gone=450)
+    assert found(ours, stock) == [("unused-vm", AS_STOCK)]
+
+
 def test_a_higher_bill_is_found():
     ours, stock = Side((LARGE, 1)), Side((LARGE, 1))
     ours.node("one")
@@ -236,7 +256,7 @@ def test_a_higher_bill_is_found():
 
 @pytest.mark.parametrize(("at", "status"), [(680, 0), (300, 1)])
 def test_saved_records_are_judged_again_and_a_finding_fails_the_command(tmp_path, capsys, at, status):
-    for name, side in zip((SPILLWAY, STOCK), moved(SMALL, at), strict=True):
+    for name, side in zip((SPILLWAY, STOCK), moved(STATEFUL, at), strict=True):
         side.record.load.stall = 8
         record_path(tmp_path, 1, name).parent.mkdir(parents=True)
         side.record.save(record_path(tmp_path, 1, name))

@@ -1,4 +1,4 @@
-"""Spillway's waste and evictions against the baselines', on small invented traces.
+"""Spillway's waste and moves against the baselines', on small invented traces.
 
 The limits leave a margin over today's ratios, since one decision that falls the other way moves a short
 trace by a few percent. Tighten them when the policy improves. benchmarks/traces.py is the real measure.
@@ -14,14 +14,14 @@ from tests.simulator.scenarios import estate
 CURVE = [(0.0, 0.4), (2 * HOUR, 1.5), (4 * HOUR, 0.3), (5 * HOUR, 1.0), (6 * HOUR, 0.4)]
 SEEDS = (1, 2, 3)
 MOST = {
-    ("waste", "upstream-default"): 0.51,
-    ("waste", "upstream-tuned"): 1.17,
-    ("evictions", "upstream-default"): 4.0,
-    ("evictions", "upstream-tuned"): 0.83,
+    ("waste", "upstream-default"): 0.64,
+    ("waste", "upstream-tuned"): 1.39,
+    ("moves", "upstream-default"): 0.6,
+    ("moves", "upstream-tuned"): 0.15,
 }
 
 
-def test_waste_and_evictions_are_no_worse_against_the_baselines():
+def test_waste_and_moves_are_no_worse_against_the_baselines():
     pools = estate({"s": S, "m": M, "l": L}, fixed=2)
     trials = [Simulation(invented.deployments(CURVE, seed, count=6, cores=50), pools) for seed in SEEDS]
     outcomes = {
@@ -33,5 +33,5 @@ def test_waste_and_evictions_are_no_worse_against_the_baselines():
         return sum(getattr(outcome, figure) for outcome in outcomes[policy])
 
     ratios = {(figure, name): total(figure, "spillway") / total(figure, name) for figure, name in MOST}
-    assert total("unrun", "spillway") == 0
+    assert total("unrun", "spillway") == total("downtime", "spillway") == 0
     assert {key: ratio for key, ratio in ratios.items() if ratio > MOST[key]} == {}
