@@ -10,12 +10,14 @@ import gc
 import random
 import resource
 import time
+from collections import Counter
 
 import click
 
 from fleet import planner
 from fleet.core.constraints import HOST_LABEL, ZONE_LABEL, PodTerm, Requirement, Spread, selector
 from fleet.model.cluster import Budget, Cluster, Workload
+from fleet.model.pods import REVISION
 from fleet.model.snapshot import Snapshot
 from fleet.scale_up.choice import Offer, choose
 from fleet.state import State
@@ -28,7 +30,7 @@ def rules(rng, app):
     own = selector({"app": app})
     return {
         "app": app,
-        "labels": {"app": app, "tier": rng.choice(["web", "api", "batch"])},
+        "labels": {"app": app, REVISION: "1", "tier": rng.choice(["web", "api", "batch"])},
         "node_terms": ((Requirement("team", "NotIn", (f"t{rng.randrange(TEAMS)}", app)),),),
         "pod_terms": (PodTerm(own, ("default",), HOST_LABEL, True, rng.random() < 0.5),),
         "spreads": (Spread(own, ZONE_LABEL, rng.choice([1, 3, 20]), rng.random() < 0.5),),
@@ -53,11 +55,13 @@ def invent(rng, nodes, migs, pending):
             pool, *(template(f"{int(n)}m", f"{int(n * rng.uniform(1, 2))}Mi", **app) for n, app in chosen)
         )
     waiting = (template(f"{rng.randint(100, 40_000)}m", **rng.choice(apps)) for _ in range(pending))
+    sizes = Counter(each.template.labels["app"] for info in world.nodes.values() for each in info.pods)
     cluster = Cluster(
         world.nodes,
         tuple(pod(each, unschedulable=True, created=NOW - 10) for each in waiting),
         tuple(Budget("default", app["app"], selector({"app": app["app"]}), 3) for app in apps),
         tuple(Workload("default", f"d{n}", template("10m", "10Mi", f"d{n}", "DaemonSet")) for n in range(5)),
+        tuple(Workload("default", app, template(1), size, max_surge=8) for app, size in sizes.items()),
     )
     return world.config, world.group_list(), cluster
 

@@ -9,7 +9,7 @@ from fleet.core import marks
 from fleet.cost.objective import Move, Valuation
 from fleet.disruption.availability import Availability
 from fleet.disruption.blockers import Blockers
-from fleet.disruption.surge import Surges
+from fleet.disruption.surging import Surges
 from fleet.disruption.trial import Trial, Trials
 from fleet.model import ca_flags
 from fleet.model.nodes import NodeInfo, pool_of
