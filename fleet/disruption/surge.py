@@ -87,7 +87,7 @@ class Eligibility:
         refused = failure.why in (REFUSED, KEPT) and failure.times >= tuning.MOST_REFUSALS
         if refused and snapshot.now < failure.until:
             return False
-        # A broken pod bars any surge, so the rules for evictions apply, short of taking the last Ready pod.
+        # A broken pod bars any surge. The rules for evictions apply, short of taking the last Ready pod.
         absent = snapshot.absent.get(workload, ())
         since = min([self._state.missized.get(workload, NEVER), *(pod.created for pod in absent)])
         if since < snapshot.now - tuning.POD_STARTUP:

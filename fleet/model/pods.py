@@ -1,5 +1,6 @@
 """Slim, immutable pictures of pods. Times are seconds since the epoch."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -69,7 +70,7 @@ class PodTemplate:
         self.expendable = self.priority < marks.PLACEHOLDER_PRIORITY
         if kind == "ReplicaSet" and (revision := self.labels.get(REVISION)):
             kind, name = "Deployment", name.removesuffix(f"-{revision}")
-        self.workload = kind and f"{kind} {self.namespace}/{name}"
+        self.workload = kind and sys.intern(f"{kind} {self.namespace}/{name}")
         self.identity = hash((self.namespace, frozenset(self.labels.items()), self.pod_terms))
         self.lands_back = tolerates(self.tolerations, marks.CLOSED) and not self.placeholder
         keys = [s.topology_key for s in self.spreads] + [t.topology_key for t in self.pod_terms if t.anti]
