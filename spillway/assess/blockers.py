@@ -11,7 +11,8 @@ import msgspec
 from fleet.core import marks
 from fleet.disruption.availability import Availability, is_underused
 from fleet.disruption.blockers import Blockers
-from fleet.disruption.surging import Surges, obstacle
+from fleet.disruption.surge import obstacle
+from fleet.disruption.surging import Surges
 from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Owner, Pod, PodTemplate
 from fleet.model.reasons import Reason
