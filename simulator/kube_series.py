@@ -31,15 +31,12 @@ _RENAMED = ("namespace", "pod", "node", "container")
 _WORD = re.compile(r"\$[a-z]*")
 _VALUE = "max", "max_over_time($[$w])"
 _EARLIEST = "min", "min_over_time($[$w])"
-_LAST_SEEN = "max", "max_over_time(timestamp($)[$w:$s])"
-_FIRST_SEEN = "min", "min_over_time(timestamp($)[$w:$s])"
+# These give the step after a sample. A sample's own timestamp() takes Prometheus 2 many times as long.
+_LAST_SEEN = "max", "max_over_time(timestamp(count_over_time($[$s]))[$w:$s])"
+_FIRST_SEEN = "min", "min_over_time(timestamp(count_over_time($[$s]))[$w:$s])"
 _FIRST_TRUE = "min", "min_over_time(timestamp($ == 1)[$w:$s])"
 _SUM = "max", "sum by ($by) (max by ($by, $container) (max_over_time($[$w])))"
-_LIVES = (
-    "max",
-    'max_over_time((count_values by ($key) ("created", $) * 0'
-    " + on ($key) group_left max by ($key) (timestamp($)))[$w:$s])",
-)
+_LIVES = "max", 'max_over_time(timestamp(count_values by ($key) ("created", max_over_time($[$s])))[$w:$s])'
 _SLACK = (
     "max",
     "quantile_over_time(0.5, (kube_poddisruptionbudget_status_expected_pods$match - $)[$w:$s])",

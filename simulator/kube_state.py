@@ -66,9 +66,12 @@ class _Builder:
         self.templates: dict[object, int] = {}
 
     def _ended(self, last_seen: float) -> float | None:
-        """Halfway to the scrape that missed it."""
-        step = self.history.resolution
-        return None if last_seen > self.history.end - 2 * step else last_seen + step / 2
+        return None if last_seen > self.history.end - 2 * self.history.resolution else last_seen
+
+    def _began(self, query: str, key: Key) -> float | None:
+        """On average, the step that first shows a thing comes one interval after it."""
+        seen = self.facts.least(query, key)
+        return seen and seen - self.history.resolution
 
     def _labels(self, query: str, key: Key, prefix: str) -> dict[str, str]:
         pairs = (pair for labels in self.facts.of(query, key) for pair in labels if len(pair) == 2)
@@ -90,7 +93,7 @@ class _Builder:
                 sorted(t for t in marks if is_lasting(t, Settings()) and "termination" not in t.key)
             )
             lives = sorted((float(born), last) for (born,), last in facts.of("lives", key).items())
-            for created, last in lives or [(facts.least("node first", key) or 0.0, max(seen.values()))]:
+            for created, last in lives or [(self._began("node first", key) or 0.0, max(seen.values()))]:
                 yield history.Node(
                     f"{name}/{created:.0f}",
                     name,
@@ -104,20 +107,19 @@ class _Builder:
                 )
 
     def pods(self, node_labels: Collection[str]) -> Iterator[history.Pod]:
-        facts, half = self.facts, self.history.resolution / 2
+        facts = self.facts
         for key, seen in facts.all("pod").items():
             node, kind, owner = max(seen, key=lambda each: (seen[each], each))
             kind, owner = next(iter(facts.of("owner", key)), (kind, owner))
-            created = facts.least("created", key) or facts.least("pod first", key) or self.history.start
+            created = facts.least("created", key) or self._began("pod first", key) or self.history.start
             bound = facts.least("bound", key) or facts.least("started", key)
             if facts.all("bound") and bound is None:
                 node = ""
             ended, finished = self._ended(max(seen.values())), facts.of("finished", key)
             if finished:
-                ended = facts.least("completed", key) or min(finished.values()) - half
+                ended = facts.least("completed", key) or self._began("finished", key)
             if ended is not None and ended <= self.history.start:
                 continue
-            deleted = facts.least("deleted", key)
             yield history.Pod(
                 "/".join(key),
                 key[1],
@@ -126,7 +128,7 @@ class _Builder:
                 node,
                 (bound or created) if node else None,
                 facts.least("ready", key),
-                None if deleted is None else deleted - half,
+                self._began("deleted", key),
                 ended,
                 ("Succeeded",) in finished,
                 bool(facts.of("claims", key)),

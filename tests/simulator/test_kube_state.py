@@ -67,13 +67,13 @@ def test_pods_and_nodes_are_rebuilt_however_they_were_scraped(served, cluster, m
     past, start = read(served, cluster), served[1]
 
     def life(each):
-        return each.created - start, each.ended and each.ended - start - INTERVAL / 2
+        return each.created - start, each.ended and pytest.approx(each.ended - start, abs=INTERVAL)
 
     pods = {pod.name: (*life(pod), past.templates[pod.template].requests.cpu) for pod in past.pods}
     assert pods == {
         "web-1": (-HOUR, None, 1750),
         "web-2": (600, 2400, 1750),
-        "job-1": (900, pytest.approx(1500 - INTERVAL / 2, abs=INTERVAL), 1000),
+        "job-1": (900, 1500, 1000),
     }
     assert [life(node) for node in past.nodes] == [(-HOUR, None), (600, 3000), (3600, 6000)]
     assert {each.workload for each in past.templates} == {"Deployment shop/web", "Job shop/job"}
@@ -104,7 +104,9 @@ def test_missing_series_are_named_with_the_remedy(served):
         read(served, 'absent"} or up{a="')
     lean = read(served, "lean")
     assert any("There is no kube_pod_created" in note for note in lean.notes)
-    assert {pod.name: pod.created - served[1] for pod in lean.pods}["web-2"] == 600
+    assert {pod.name: pod.created - served[1] for pod in lean.pods}["web-2"] == pytest.approx(
+        600, abs=INTERVAL
+    )
 
 
 def test_the_command_puts_the_real_bill_first_and_never_mixes_clusters(served):
