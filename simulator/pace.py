@@ -28,7 +28,7 @@ class Pace(NamedTuple):
     @property
     def effort(self) -> int:
         """For each pass, if they are at intervals. Nodes beyond it wait their turn, as in a huge cluster."""
-        return round(max(6000, 25 * self.interval)) if self.interval else 0
+        return round(max(6000, 15 * self.interval)) if self.interval else 0
 
 
 EVERY_CHANGE = Pace()

@@ -1,5 +1,6 @@
 """`spillway simulate`: compare Spillway's bill with the stock autoscaler's on a trace."""
 
+import gc
 import math
 import os
 import time
@@ -162,6 +163,8 @@ def command(
         misfits = summary.describe_misfits(simulation.misfits)
         raise BadInput(f"no pod fits any pool: {misfits}. Check the units, and the pools' sizes and taints")
 
+    gc.freeze()  # The trace would otherwise be gone through again and again, for a tenth of the time.
+    gc.set_threshold(10_000, 10, 100)
     with terminal.progress("Simulating") as progress:
         comparison = compare(simulation, whole_grid, progress, yours, real, plan_every)
     notes = [*summary.findings(comparison), *notes, *pools.notes]
