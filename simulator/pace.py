@@ -15,6 +15,8 @@ EXACT_WORK = 800_000
 """The most that is spent on planning at every change: a minute or so."""
 SPARSE_WORK, WORK_PER_SECOND = 150_000, 2000
 """The most that is spent at intervals. A longer interval costs accuracy, so more is spent to avoid it."""
+QUEUE_WORK = 700_000
+"""The most that is spent with the spare passes."""
 BASE_SHARE, JOB_SHARE, TRIES_PER_REPLICA = 0.2, 0.25, 15
 """What a pass spends on a replica that it does not try elsewhere, and on a job; and its effort if it does."""
 
@@ -24,6 +26,8 @@ class Pace(NamedTuple):
     """The least time between passes."""
     rests: bool = False
     """Whether passes thin out in a cluster where nothing has happened for long."""
+    spare: int = 0
+    """Passes that may come sooner, while nodes queue to be emptied. Each pass lets only a few go."""
 
     @property
     def effort(self) -> int:
@@ -48,4 +52,4 @@ def pace_for(trace: Trace) -> Pace:
         work = min(passes, (trace.end - trace.start) / pace.interval) * each
         if work <= SPARSE_WORK + WORK_PER_SECOND * pace.interval:
             break
-    return pace
+    return pace._replace(spare=max(0, round((QUEUE_WORK - work) / each)))

@@ -1,6 +1,7 @@
 """The `spillway` policy: the production decisions, fed and obeyed as the servers and controllers would."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +32,8 @@ from simulator.world import Family, SimNode, SimPod, World
 DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
 
+SOON = 20.0
+"""Time for a pod's successor to start."""
 RESTS_AFTER = 1800.0
 _SETTLED = (Reason.FIXED, Reason.UNMANAGED, Reason.NEEDED, Reason.JOB, Reason.MINIMUM, Reason.NO_SAVING)
 
@@ -70,7 +73,7 @@ class Installation:
         self.view = View(world)
         self.provider_policy = ProviderPolicy()
         self.pace, self.changed_at = policy.pace, world.now
-        self.plan_at, self.planned_at = math.inf, -math.inf
+        self.plan_at, self.free_at, self.spare = math.inf, -math.inf, policy.pace.spare
         self.reserves: dict[PodTemplate, Family] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
         self._sized_at = -1
@@ -115,7 +118,7 @@ class Installation:
         return self.provider_policy
 
     def _plan_by(self, time: float) -> None:
-        time = max(time, self.planned_at + self.pace.interval)
+        time = max(time, self.free_at)
         if time < self.plan_at:
             self.plan_at = time
             self.world.at(time, self._plan)
@@ -124,11 +127,12 @@ class Installation:
         world = self.world
         if world.now != self.plan_at:
             return
-        self.plan_at, self.planned_at = math.inf, world.now
+        self.plan_at = math.inf
         snapshot = Snapshot(self.config, self.view.groups(), self.view.cluster(), world.now)
         plan, self.state = planner.plan(snapshot, self.state)
         if self.observer:
             self.observer(snapshot, plan)
+        self.free_at = world.now + self._interval(plan)
         # A cap suits only the pods that were pending, and would hold up others until the next pass.
         self._set_policy(replace(plan.policy, caps={}, in_step=False) if self.pace.interval else plan.policy)
         self._mark(plan)
@@ -145,6 +149,15 @@ class Installation:
                 workloads.restore(world, found, action is Action.FINISH)
         self._reserve(plan)
         self._plan_by(max(plan.wake_at, world.now + max(world.estate.timing.planning, self._rest(plan))))
+
+    def _interval(self, plan: Plan) -> float:
+        if self.spare and self.pace.interval > SOON:
+            codes = Counter([each.code for each in plan.nodes.values()])
+            going = codes[Reason.SURGING] + codes[Reason.CONSOLIDATED] + codes[Reason.EMPTY]
+            if going and codes[Reason.AVAILABILITY] + codes[Reason.DISRUPTION_BUDGET]:
+                self.spare -= 1
+                return SOON
+        return self.pace.interval
 
     def _rest(self, plan: Plan) -> float:
         """The planner samples even a still cluster every few minutes. While no timer runs, fewer will do."""
@@ -165,6 +178,7 @@ class Installation:
     def _finish(self, family: Family) -> None:
         """End a surge as the pass would that is left out. One that has gone wrong waits for the next."""
         if family.ready == len(family.pods):
+            self.state.detached |= {family.template.workload}
             for pod in [pod for pod in family.pods if pod.surge]:
                 workloads.restore(self.world, pod, to_go=True)
 

@@ -60,3 +60,10 @@ def test_the_quick_lower_bound_is_a_bound_and_a_close_one(monkeypatch):
     exact = simulation(rows, pools).floor
     monkeypatch.setattr(traces, "EXACT_FLOORS", 0)
     assert exact * 0.999 <= simulation(rows, pools).floor <= exact * (1 + 1e-9)
+
+
+def test_spare_passes_keep_a_queue_of_nodes_moving():
+    rows = [row(0, 600, 3), row(200, 4 * HOUR, 0.6, "web")] * 24
+    trial = simulation(rows)
+    exact, slow, helped = (run(trial, pace)[0].cost for pace in (Pace(), Pace(300), Pace(300, spare=50)))
+    assert helped - exact < 0.6 * (slow - exact)
