@@ -9,6 +9,7 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,6 +24,15 @@ class BadInput(click.ClickException):
 
     def __init__(self, message: str) -> None:
         super().__init__(harmless(message))
+
+
+def check_writable(page: Path, inputs: Iterable[Path | str | None]) -> None:
+    """Before the run that makes a report, which may be long."""
+    if not page.parent.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
+        raise BadInput(f"{page}: cannot be written; check its folder")
+    # An input may be text that is too long to be a path, for which Path.exists would raise.
+    if page.exists() and any(each and os.path.exists(each) and page.samefile(each) for each in inputs):  # noqa: PTH110
+        raise BadInput(f"{page}: the report would overwrite an input; name another file")
 
 
 class Styled(str):

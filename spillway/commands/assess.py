@@ -1,7 +1,6 @@
 """`spillway assess`"""
 
 import gc
-import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -78,7 +77,7 @@ def command(
     if config and fixed:
         raise click.UsageError("the configuration says which pools are fixed; leave out --fixed")
     if page:
-        _check_writable(page, [*names, config, kubeconfig])
+        terminal.check_writable(page, [*names, config, kubeconfig])
     stated = config_file.load(config) if config else None
 
     from spillway.assess import assessment, pools
@@ -124,13 +123,6 @@ def _timer(deadline: float) -> Callable[[], bool]:
         return last + (last - before) / 2 > deadline
 
     return stop
-
-
-def _check_writable(page: Path, inputs: Sequence[Path | str | None]) -> None:
-    if not page.parent.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
-        raise BadInput(f"{page}: cannot be written; check its folder")
-    if page.exists() and any(path and Path(path).exists() and page.samefile(path) for path in inputs):
-        raise BadInput(f"{page}: the report would overwrite an input; name another file")
 
 
 def _saved(files: Sequence[BinaryIO], names: Sequence[str]) -> tuple["Reading", str]:

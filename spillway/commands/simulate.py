@@ -132,7 +132,7 @@ def command(
     source = _name(trace) if trace else "Prometheus's history" if prometheus else "the built-in example"
     if page:
         inputs = [source, config, stock_flags, priorities and _name(priorities)]
-        _check_writable(page, [Path(each) for each in inputs if each and os.path.exists(each)])  # noqa: PTH110
+        terminal.check_writable(page, inputs)
     settings = config_file.load(config) if config else None
     words = _stock_words(stock_flags) if stock_flags is not None else None
     ranks = _parsed(priorities, stock.priorities_in) if priorities else ()
@@ -186,14 +186,6 @@ def command(
         except OSError as error:
             raise click.FileError(str(page), error.strerror) from None
         click.echo(terminal.harmless(f"Wrote {page}"), err=True)
-
-
-def _check_writable(page: Path, inputs: list[Path]) -> None:
-    """Before the run, which may be long."""
-    if not page.parent.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
-        raise BadInput(f"{page}: cannot be written; check its folder")
-    if page.exists() and any(map(page.samefile, inputs)):
-        raise BadInput(f"{page}: the report would overwrite an input; name another file")
 
 
 def _pools(config: Config | None, fixed: dict[str, int], base: int) -> estate.Estate:
