@@ -89,7 +89,7 @@ class Controllers:
         self._planned = asyncio.Event()
         self._writing = threading.Lock()
         self._acted_at = time.time()
-        self._logged_at = -math.inf
+        self._logged_at: dict[str, float] = {}
         self._last_hindrance = ""
         # The same after a restart in place, and different for each replica.
         self._name = f"{socket.gethostname()}/{inputs()[0].provider.listen}"
@@ -155,12 +155,11 @@ class Controllers:
         try:
             if last := self.last:
                 self.journal.observe(last.snapshot, last.plan, self._state, self._deciding)
-                self._stranded.look(last.snapshot, last.plan)
         except Exception:
             self._log_fault("`explain` may lack what this pass saw")
 
     async def _keep_telling(self) -> None:
-        """Apart from acting, so that no hold waits for an Event or the journal."""
+        """Apart from planning and acting, so that no hold waits for an Event or the journal."""
         while True:
             try:
                 await asyncio.to_thread(self._tell)
@@ -169,6 +168,8 @@ class Controllers:
             await asyncio.sleep(PERIOD)
 
     def _tell(self) -> None:
+        if last := self.last:
+            self._stranded.look(last.snapshot, last.plan)
         if self.acting:
             self._recorder.tell(pod_news(self._stranded.pods, time.time()), time.time())
         if not self._dry_run:
@@ -230,8 +231,8 @@ class Controllers:
         self._log_fault(message)
 
     def _log_fault(self, message: str) -> None:
-        if time.monotonic() - self._logged_at > 60:
-            self._logged_at = time.monotonic()
+        if time.monotonic() - self._logged_at.get(message, -math.inf) > 60:
+            self._logged_at[message] = time.monotonic()
             log.exception(message)
 
 

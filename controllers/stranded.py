@@ -1,4 +1,4 @@
-"""Finds the pods that no pool can take, for `status` and for an Event on each. It runs between passes."""
+"""Finds the pods that no pool can take, for `status` and for an Event on each. No pass waits for it."""
 
 import math
 import time

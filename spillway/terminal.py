@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 _UNWRAPPED = 10**6
+_PAGE = b"<!doctype html>"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -26,13 +27,16 @@ class BadInput(click.ClickException):
         super().__init__(harmless(message))
 
 
-def check_writable(page: Path, inputs: Iterable[Path | str | None]) -> None:
-    """Before the run that makes a report, which may be long."""
+def check_writable(page: Path) -> None:
+    """Before the run that makes a report, which may be long. Only a page is overwritten."""
     if not page.parent.is_dir() or not os.access(page if page.exists() else page.parent, os.W_OK):
         raise BadInput(f"{page}: cannot be written; check its folder")
-    # An input may be text that is too long to be a path, for which Path.exists would raise.
-    if page.exists() and any(each and os.path.exists(each) and page.samefile(each) for each in inputs):  # noqa: PTH110
-        raise BadInput(f"{page}: the report would overwrite an input; name another file")
+    if page.is_file():
+        with page.open("rb") as file:
+            if not _PAGE.startswith(file.read(len(_PAGE)).lower()):
+                raise BadInput(
+                    f"{page}: the report would overwrite an input or other data; name another file"
+                )
 
 
 class Styled(str):

@@ -68,7 +68,8 @@ def command(
 ) -> None:
     """Say what Spillway would save on a cluster as it is now, what would move, and what blocks the rest.
 
-    It only lists objects, and needs nothing installed there. Without --config it never calls Google.
+    It only lists objects, and needs nothing installed there. Without --config it does not call Google,
+    unless the kubeconfig's own login does.
     """
     started = time.process_time()
     names = [str(getattr(file, "name", "<stdin>")) for file in files]
@@ -77,7 +78,7 @@ def command(
     if config and fixed:
         raise click.UsageError("the configuration says which pools are fixed; leave out --fixed")
     if page:
-        terminal.check_writable(page, [*names, config, kubeconfig])
+        terminal.check_writable(page)
     stated = config_file.load(config) if config else None
 
     from spillway.assess import assessment, pools

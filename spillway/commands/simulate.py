@@ -131,8 +131,7 @@ def command(
         raise BadInput("--days and --spot-life take a number")
     source = _name(trace) if trace else "Prometheus's history" if prometheus else "the built-in example"
     if page:
-        inputs = [source, config, stock_flags, priorities and _name(priorities)]
-        terminal.check_writable(page, inputs)
+        terminal.check_writable(page)
     settings = config_file.load(config) if config else None
     words = _stock_words(stock_flags) if stock_flags is not None else None
     ranks = _parsed(priorities, stock.priorities_in) if priorities else ()
