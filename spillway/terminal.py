@@ -34,9 +34,7 @@ def check_writable(page: Path) -> None:
     if page.is_file():
         with page.open("rb") as file:
             if not _PAGE.startswith(file.read(len(_PAGE)).lower()):
-                raise BadInput(
-                    f"{page}: the report would overwrite an input or other data; name another file"
-                )
+                raise BadInput(f"{page}: the report would overwrite an input or other data; rename it")
 
 
 class Styled(str):
