@@ -78,6 +78,15 @@ class Informer(Generic[T]):
                 failures += 1
                 stop.wait(RETRY.after(failures) * random.uniform(0.5, 1))
 
+    def list_if_allowed(self) -> None:
+        """List once. Raises KubeError, unless the kind is optional and is refused."""
+        try:
+            self.relist()
+        except KubeError as error:
+            self.note_failure(error)
+            if not self.refused:
+                raise
+
     def relist(self) -> None:
         """Nothing is dropped until the listing is whole, so a failure halfway empties nothing."""
         started = time.time()

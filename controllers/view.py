@@ -7,7 +7,7 @@ from typing import Any
 
 from controllers import objects, pause, services, storage
 from controllers.informer import Informer, Kind
-from controllers.kube import Kube, KubeError
+from controllers.kube import Kube
 from fleet.model.autoscaler import Command
 from fleet.model.cluster import Cluster
 from fleet.model.nodes import Node, NodeInfo
@@ -185,10 +185,5 @@ def read_cluster(kube: Kube) -> Cluster:
     """List everything once. Raises KubeError."""
     view = View(kube)
     for informer in view.informers:
-        try:
-            informer.relist()
-        except KubeError as error:
-            informer.note_failure(error)
-            if not informer.refused:
-                raise
+        informer.list_if_allowed()
     return view.cluster()

@@ -157,12 +157,7 @@ class Recorder:
     def start(self, stop: threading.Event) -> history.Recording:
         """List everything, and watch it until `stop` is set. Raises KubeError."""
         for informer in self._informers:
-            try:
-                informer.relist()
-            except KubeError as error:
-                informer.note_failure(error)
-                if not informer.refused:
-                    raise
+            informer.list_if_allowed()
         for informer in self._informers:
             threading.Thread(target=informer.follow, args=(stop,), daemon=True).start()
         return history.Recording(history.VERSION, self._now())
