@@ -9,7 +9,7 @@ import msgspec
 
 from fleet.core.resources import NOTHING, Rates, Resources
 from fleet.model.growth import Growth
-from fleet.model.nodes import Usage
+from fleet.model.nodes import Node, Usage
 from fleet.model.pods import Pod, PodTemplate
 from fleet.model.reasons import Why
 
@@ -132,8 +132,8 @@ class State:
     sparse_effort: int = 0
     """Set only in a simulation that plans at intervals: a pass's effort. A closed node is sealed at once."""
 
-    real_nodes: dict[str, tuple[Resources, tuple[PodTemplate, ...]]] = field(default_factory=dict)
-    """The allocatable and static pods of each group's last real node, which outlive it."""
+    real_nodes: dict[str, tuple[Node, tuple[PodTemplate, ...]]] = field(default_factory=dict)
+    """Each group's last real node, with its static pods. The autoscaler too remembers one that has gone."""
     history: tuple[PodClass, ...] = ()
     mix: tuple[PodClass, ...] = ()
     """A sample of the history, taken at `counted`, when the cluster ran so many pods."""
@@ -154,6 +154,8 @@ class State:
     """When a group last grew other than for a swap, as it would have under the stock autoscaler."""
 
     timers: dict[str, Timers] = field(default_factory=dict)
+    underused: dict[str, float] = field(default_factory=dict)
+    """By node: since when it has been under half full, whatever has kept it."""
     refusals: dict[str, Failures] = field(default_factory=dict)
     """By node: releases that the autoscaler did not act on."""
     fits_since: dict[str, float] = field(default_factory=dict)

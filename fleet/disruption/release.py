@@ -30,6 +30,8 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
     state, simulation = review.state, review.simulation
     weighing = _Weighing(review, state.timers)
     state.timers = {info.name: Timers() for info in candidates}
+    underused = (info.name for info in review.snapshot.elastic if is_underused(info))
+    state.underused = {name: state.underused.get(name, state.now) for name in underused}
     effort = NEVER if state.hurried else state.sparse_effort or tuning.EFFORT
     limit, needed, skipped = simulation.effort + effort, [], False
 
@@ -171,7 +173,10 @@ class _Weighing:
         since, idle_time = state.timers[info.name].unneeded, valuation.idle_time(pool)
         if (lost := valuation.lost_work(info, state.now)) > saving * tuning.JOB_PAYBACK / 3600:
             return Why(Reason.JOB, f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
-        patient = pool.thrift or pool.workload_class or not self._would_stock(info, state.scaled_up_at)
+        # Stock may not have seen what made the node needed meanwhile, and it does not wait for a Job.
+        underused = state.underused.get(info.name, NEVER)
+        overdue = state.reached(max(underused, state.scaled_up_at) + _stock_wait(info))
+        patient = pool.thrift or pool.workload_class or not overdue
         cost = valuation.disruption(info) + valuation.regret(info, moves, saving) if patient else 0.0
         cooled = info.node.created + pool.pace.cooldown
         due = max(since + max(idle_time, info.asked_idle_time, patience(cost, saving)), cooled)
@@ -182,7 +187,7 @@ class _Weighing:
             text = f"{_outcome(moves)}; it goes once that has been so for {wait}"
             text += ", since demand is changing fast" * (due < since + pool.pace.idle_time)
             return Why(Reason.COOLDOWN if due == cooled else Reason.IDLE, text)
-        if moves or state.reached(since + _stock_wait(info)):
+        if moves or state.reached(min(since, underused) + _stock_wait(info)):
             return None
         if (arrival := self.last(info).awaited) <= state.now + tuning.WORTH_WAITING:
             state.reached(max(arrival, state.now + 1))

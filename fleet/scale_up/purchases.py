@@ -18,7 +18,7 @@ from fleet.core import marks
 from fleet.core.resources import total
 from fleet.cost.objective import Valuation
 from fleet.model.limits import Allowance
-from fleet.model.nodes import pool_of
+from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.pods import Pod
 from fleet.model.snapshot import Snapshot
 from fleet.scheduling import filters
@@ -47,13 +47,16 @@ def note_orders(snapshot: Snapshot, state: State) -> None:
 
 def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
-    # A pod that suits no machine is left out once the autoscaler has had long enough to show otherwise.
-    young = snapshot.now - tuning.STUCK_POD
-    pods = [p for p in snapshot.unschedulable if p.created > young or any(next_nodes.takers(p.template))]
+    pods = [
+        p
+        for p in snapshot.unschedulable
+        if any(next_nodes.takers(p.template)) or _may_fit(p, snapshot, state)
+    ]
     if not pods:
         return Caps()
     starting = Counter(info.group_id for info in snapshot.elastic if info.due and not info.evictees)
-    due = snapshot.blank & sum([Counter(grown) for _, grown in state.orders], starting)
+    # In the order that they will come up in, which decides the pods that each gets.
+    due = sum([Counter(grown) for _, grown in state.orders], starting) & snapshot.blank
     modelled = all(filters.is_modelled(pod, snapshot.cluster.storage) for pod in pods)
     mixing = snapshot.config.features.mixed_purchases
     with simulation.attempt():
@@ -72,6 +75,16 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
         if all(usable):
             caps |= {id_: n for id_, n in snapshot.sizes.items() if not any(id_ in each for each in usable)}
     return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
+
+
+def _may_fit(pod: Pod, snapshot: Snapshot, state: State) -> bool:
+    """Whether the autoscaler, which copies real nodes, may yet buy for a pod that suits no template."""
+    if state.reached(pod.created + tuning.STUCK_POD):
+        return False
+    real = (NodeInfo(node) for node, _ in state.real_nodes.values())
+    suited = (i for i in real if filters.selects(pod.template.node_terms, i.node.labels))
+    fits = any(filters.has_room(info.room, pod.template.requests) for info in suited)
+    return fits or not filters.is_modelled(pod, snapshot.cluster.storage)
 
 
 def unwanted(simulation: Simulation, state: State, minimums: Mapping[str, int]) -> Counter[str]:

@@ -43,16 +43,18 @@ def next_nodes(snapshot: Snapshot, state: State) -> NextNodes:
         if not (group.elastic and (machine := group.machine)):
             continue
         key = f"{id_} {machine.type} {machine.allocatable[:]}"
-        allocatable, static = known.get(key, (machine.allocatable, ()))
-        if real := newest.get(id_):
-            allocatable = real.node.allocatable
-            static = tuple([p.template for p in real.daemons if p.template.mirror and not p.terminating])
-        state.real_nodes[key] = allocatable, static
+        real, static = known.get(key, (None, ()))
+        if seen := newest.get(id_):
+            real = seen.node
+            static = tuple([p.template for p in seen.daemons if p.template.mirror and not p.terminating])
+        if real:
+            state.real_nodes[key] = real, static
+        allocatable = real.allocatable if real else machine.allocatable
         labels = {ZONE_LABEL: group.zone, **machine.labels, HOST_LABEL: id_}
         node = Node(id_, allocatable, machine.capacity, "", labels, {}, machine.taints, machine.extended)
         if daemons:
             # DaemonSets also follow the labels that agents add, which only a real node shows.
-            labelled = NodeInfo(msgspec.structs.replace(node, labels=real.node.labels) if real else node)
+            labelled = NodeInfo(msgspec.structs.replace(node, labels=real.labels) if real else node)
             static += tuple([each for each in daemons if filters.allows(labelled, each)])
         info = NodeInfo(node, tuple([Pod("", each) for each in static]))
         pool = snapshot.pools[group.pool]

@@ -167,6 +167,23 @@ def test_patience_keeps_a_node_no_longer_than_stock_would_unless_thrift_is_state
     assert not released(decisions(world, 600))
 
 
+def test_a_passing_need_for_a_node_does_not_begin_its_patience_again():
+    world, planner = home_and_away(*[template("10m", "1Mi")] * 100), Planner()
+    for now, load in ((0, ()), (500, (template("3500m", app="cron"),)), (520, ()), (599, ())):
+        world.node("base", *load, name="home")
+        assert not released(planner.plan(world.snapshot(START + now)).nodes)
+    assert released(planner.plan(world.snapshot(START + 600)).nodes) == {"away"}
+
+
+def test_a_spot_node_that_a_job_kept_past_stocks_rule_does_not_wait_for_other_pods():
+    world, planner = home_and_away(template(3)).pool("spot", machine(4, 16, 0.04, spot=True)), Planner()
+    world.pools["burst"]["idle_time"] = "13m"
+    for now, load in ((0, (template(1, kind="Job"),)), (600, ()), (660, ())):
+        world.node("spot", *load, name="spot")
+        nodes = planner.plan(world.snapshot(START + now)).nodes
+    assert released(nodes) == {"spot"}
+
+
 def test_another_pods_anti_affinity_and_a_hard_taint_count_too():
     world = home_and_away(template(1))
     world.node(

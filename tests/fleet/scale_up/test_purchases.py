@@ -92,9 +92,23 @@ def test_no_purchase_waits_for_nodes_that_are_long_overdue_or_of_unknown_age():
     assert largest_order(world) == 7
 
 
-def test_a_pod_that_no_machine_will_ever_take_does_not_lift_the_caps():
-    assert order_after_three(pod(template(99), unschedulable=True, created=-300)) == 0
-    assert order_after_three(pod(template(99), unschedulable=True, created=-10)) == 7
+@pytest.mark.parametrize("hopeless", [template(99), template(1, node_terms=(selector({"disk": "ssd"}),))])
+def test_a_pod_that_no_machine_will_ever_take_does_not_lift_the_caps(hopeless):
+    assert order_after_three(pod(hopeless, unschedulable=True)) == 0
+
+
+@pytest.mark.parametrize(("age", "order"), [(10, 7), (300, 0)])
+def test_the_autoscaler_has_time_to_buy_for_a_label_that_only_a_real_node_has_shown(age, order):
+    world, planner = batch(18), Planner()
+    seen = world.node("l", labels={"pool": "l", "disk": "ssd"})
+    planner.plan(world.snapshot(-1))
+    del world.nodes[seen]
+    choosy = template(1, node_terms=(selector({"disk": "ssd"}),))
+    world.cluster_fields["pending"] += (pod(choosy, unschedulable=True, created=-age),)
+    planner.plan(world.snapshot(0))
+    world.groups["l"]["target"] = 3
+    planner.plan(world.snapshot(0))
+    assert largest_order(world, 2, planner) == order
 
 
 def test_after_a_purchase_the_rest_of_a_batch_waits_for_a_new_plan_but_not_for_a_dead_planner():
