@@ -96,7 +96,7 @@ def small_estate() -> estate.Estate:
     return dataclasses.replace(estate.from_config(config, {"base": FIXED_NODES}), timing=TIMING)
 
 
-def _kind(machine: Machine) -> NodeKind:
+def node_kind(machine: Machine) -> NodeKind:
     capacity, room = (
         {"cpu": f"{r.cpu}m", "memory": str(r.memory)} for r in (machine.capacity, machine.allocatable)
     )
@@ -113,17 +113,11 @@ def replay(policy: str, binary: Path, logs: Path | None, seed: int) -> Tally:
         World(Path(tempfile.mkdtemp(prefix=f"{policy}-{seed}-", dir=logs or scratch)), binary) as world,
     ):
         world.open()
-        world.fixed("base", FIXED_NODES, _kind(machines["base"]))
+        world.fixed("base", FIXED_NODES, node_kind(machines["base"]))
         for name in E2_TYPES:
-            world.elastic(name, _kind(machines[name]), max=1000, **PACE)
+            world.elastic(name, node_kind(machines[name]), max=1000, **PACE)
         world.cloud.boot_time = TIMING.boot
-        flags = {}
-        if upstream := UPSTREAM.get(policy):
-            world.watch_cluster = False  # Spillway is then a plain provider, and its expander is not asked.
-            flags = _as_given(upstream.flags) | {"expander": upstream.expander}
-            if upstream.packing:
-                world.plane.start_scheduler({"profiles": [PACKING_PROFILE]})
-        world.start(flags)
+        world.start(prepare_upstream(world, UPSTREAM[policy]) if policy in UPSTREAM else {})
         _play(world, Script(trace))
         world.until(lambda: not world.pods(phase="Running") and not any(map(world.size, E2_TYPES)), 600)
 
@@ -134,6 +128,14 @@ def replay(policy: str, binary: Path, logs: Path | None, seed: int) -> Tally:
             seconds += lived
             cost += lived / HOUR * world.kubelet.kinds[write.mig][1].price
         return Tally(seconds, cost, len(ordered), len(world.moves()))
+
+
+def prepare_upstream(world: World, upstream: Upstream) -> dict[str, str]:
+    """Returns the flags to start the autoscaler with."""
+    world.watch_cluster = False  # Spillway is then a plain provider, and its expander is not asked.
+    if upstream.packing:
+        world.plane.start_scheduler({"profiles": [PACKING_PROFILE]})
+    return _as_given(upstream.flags) | {"expander": upstream.expander}
 
 
 def _as_given(flags: Flags) -> dict[str, str]:

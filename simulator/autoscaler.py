@@ -22,19 +22,24 @@ class Autoscaler:
         self.newest_pending = 0
         self.backend = policy.start(world, self.rouse)
         self.scale_down = ScaleDown(world, self.flags, self.backend, self.beat)
+        self.has_groups = bool(self.backend.sizes())
 
     def rouse(self) -> None:
         self.world.loosened = True
         self.beat.wake(self.world.now)
 
     def notice(self) -> None:
+        if self.has_groups:
+            self._look()
+        self.backend.notice()
+
+    def _look(self) -> None:
         world = self.world
         if world.pending or world.loosened or self.scale_down.unneeded:
             self.beat.wake(world.now)
         if world.pending and (newest := next(reversed(world.pending)).serial) > self.newest_pending:
             self.newest_pending = newest
             self._hurry()
-        self.backend.notice()
 
     def _hurry(self) -> None:
         if self.flags.frequent_loops_enabled:

@@ -81,6 +81,16 @@ class Kubelet:
             if kind.startup_taints:
                 self._chores.append((ready_at + kind.startup_time, name, self._lift_startup_taints))
 
+    def follow(self, node, gone):
+        """Be the kubelet of a Node that another program makes and deletes. Give this to a Watch."""
+        name = node["metadata"]["name"]
+        with self._lock:
+            if gone:
+                self._remove(name)
+            elif name not in self._ready_at:
+                self.set_ready(name, False)
+                self._ready_at[name] = time.monotonic() + self.not_ready_for
+
     def set_ready(self, name, ready):
         with self._lock, unless(404):
             self.kube.patch(f"nodes/{name}/status", {"status": {"conditions": [_ready(ready)]}})

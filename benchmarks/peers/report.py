@@ -1,5 +1,7 @@
 """Results as text."""
 
+import math
+
 from benchmarks.peers.policies import KARPENTER, KARPENTER_BEST, NAMES, TUNED
 from benchmarks.peers.results import summed
 from benchmarks.peers.workload import LENGTH
@@ -42,6 +44,26 @@ def report(results):
         ]
     )
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def errors(live, modelled):
+    """How far the simulator is from each policy's live runs, in all and on its worst seed."""
+    parts = []
+    for name in NAMES:
+        pairs = [(a.figures, b.figures) for a, b in zip(live, modelled, strict=True) if a.policy == name]
+        if pairs:
+            real, model = map(summed, zip(*pairs, strict=True))
+            worst = (max((_error(*pair, figure) for pair in pairs), key=abs) for figure in COLUMNS)
+            lines = [_heading(name), row("live", real), row("simulated", model)]
+            lines.append(f"{'off by':18}" + "".join(f"{_error(real, model, f):+9.0%}" for f in COLUMNS))
+            lines.append(f"{'on the worst seed':18}" + "".join(f"{each:+9.0%}" for each in worst))
+            parts.append("\n".join(lines))
+    return "\n\n".join(parts)
+
+
+def _error(real, model, figure):
+    seen, made = getattr(real, figure), getattr(model, figure)
+    return made / seen - 1 if seen else math.inf if made else 0.0
 
 
 def series(result):
