@@ -11,6 +11,8 @@ includedPermissions:
   - compute.instanceTemplates.get
   # Read only for a VM whose instance template has been deleted.
   - compute.instances.get
+  # With compute.reservations.list, shows what is prepaid. Without either, every VM counts at its full price.
+  - compute.instances.list
   - compute.machineTypes.get
   # All-region quotas, for `spillway doctor`.
   - compute.projects.get
@@ -19,5 +21,6 @@ includedPermissions:
   - compute.regionOperations.list
   # Quotas, for `spillway doctor`.
   - compute.regions.get
+  - compute.reservations.list
   - compute.zoneOperations.get
   - compute.zoneOperations.list

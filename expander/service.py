@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from expander.offers import read_offers
 from fleet.config import Config
 from fleet.model.groups import Group
+from fleet.model.prepaid import Margin
 from fleet.plan import ProviderPolicy
 from fleet.scale_up.choice import Choice, choose
 from protos.expander_pb2 import BestOptionsRequest, BestOptionsResponse, Option
@@ -32,6 +33,17 @@ class Decision(NamedTuple):
     """The groups that the autoscaler offered."""
     outcome: Outcome
     seconds: float
+
+
+def _with_prepaid(choice: Choice, groups: Sequence[Group]) -> Choice:
+    """A choice's figures are at the margin, so its reason says what they leave out."""
+    group = next((each for each in groups if each.id == choice.group and each.prepaid), None)
+    if group is None or group.machine is None:
+        return choice
+    count = choice.scores[0].count
+    paid = count * (group.machine.price - Margin(groups).price(group, count))
+    text = f"{choice.reason}; another ${paid:.4f}/h of its price is prepaid"
+    return choice._replace(reason=text) if paid > 1e-9 else choice
 
 
 class Expander:
@@ -59,7 +71,7 @@ class Expander:
         groups: Sequence[Group] = ()
         try:
             config, groups, policy = self._view()
-            choice = choose(read_offers(request), config, groups, policy)
+            choice = _with_prepaid(choose(read_offers(request), config, groups, policy), groups)
         except Exception as error:
             log.exception("The expander failed")
             fixed = {group.id for group in groups if not group.elastic}

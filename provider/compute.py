@@ -165,6 +165,22 @@ class Operation(NamedTuple):
     """The URL of what it changes."""
 
 
+class Instance(NamedTuple):
+    """Any VM of the project, in a MIG or not."""
+
+    name: str
+    zone: str
+    machine_type: str
+    on_demand: bool
+    """Its vCPUs and memory are being billed, and not as Spot."""
+    running: bool
+    reservation: str
+    """The zone and name of the one that it is in, if that is this project's."""
+
+    def provider_id(self, project: str) -> str:
+        return Vm(self.name, self.zone).provider_id(project)
+
+
 class Quota(NamedTuple):
     limit: float
     usage: float
@@ -195,3 +211,9 @@ class Compute(Protocol):
     def instance(self, vm: Vm) -> Json: ...
 
     def machine_type(self, zone: str, name: str) -> Json: ...
+
+    def reservations(self) -> list[Json]:
+        """All of the project's, or an error: with a zone left out, a commitment would seem less used."""
+
+    def instances(self) -> list[Instance]:
+        """All of the project's, or an error."""

@@ -20,6 +20,7 @@ from fleet.scale_up import bounds
 from provider.compute import MAX_BATCH, Compute, Vm, name_in
 from provider.ledger import Ledger, Write
 from provider.poller import Poller
+from provider.prepaid_reader import PrepaidReader
 from provider.refusals import Refused, UnknownGroup
 from provider.registrations import Sighting
 from provider.state import Job, State
@@ -67,7 +68,8 @@ class Provider:
         self._state = State(config, clock, on_event, on_boot)
         self._poller, self._writer = Poller(self._state, gce), Writer(self._state, gce)
         self._takeover = Takeover(self._state, self._poller)
-        self._viewer = Viewer(self._state, dry_run)
+        self._prepaid = PrepaidReader(self._state, gce)
+        self._viewer = Viewer(self._state, self._prepaid, dry_run)
         self._census = Census()
         self._publish()
 
@@ -142,6 +144,8 @@ class Provider:
             now = self.clock()
             self._takeover.expire(now)
             jobs = self._writer.due(now, self._takeover.last_call) + self._poller.due(now)
+            if self.ready or self._poller.ready:
+                jobs += self._prepaid.due(now)
             self._publish()
             return jobs
 

@@ -25,6 +25,7 @@ from provider.compute import (
     Denied,
     Failure,
     GceError,
+    Instance,
     Json,
     MigInfo,
     NotFound,
@@ -53,6 +54,13 @@ _CHANGING = (
     "targetSuspendedSize",
     "fingerprint",
 )
+_INSTANCE_FIELDS = (
+    "items/*/instances(name,zone,machineType,status,scheduling(provisioningModel,preemptible),"
+    "resourceStatus/reservationConsumptionInfo),items/*/warning,nextPageToken,unreachables"
+)
+"""Whole instances are large, and their metadata holds secrets."""
+_RESERVATION = re.compile(r"projects/([^/]+)/(?:zones/[^/]+/)?reservations/([^/]+)")
+_UNBILLED = ("TERMINATED", "STOPPED", "SUSPENDED")
 
 Observer = Callable[[str, float, str], None]
 """Told of each call: its method, its seconds, and the `kind` of its error or nothing."""
@@ -137,6 +145,20 @@ class Gce:
             request = self._at(zone) | {"machine_type": name}
             return _rest(self._client("MachineTypes").get(request=request, **_ONCE))
 
+    def reservations(self) -> list[Json]:
+        with self._calling("listReservations"):
+            pager = self._client("Reservations").aggregated_list(project=self.project, **_ONCE)
+            found = (each for scope in _every_scope(pager) for each in scope.reservations)
+            return [json_format.MessageToDict(each) for each in found]
+
+    def instances(self) -> list[Instance]:
+        with self._calling("listInstances"):
+            fields = [("x-goog-fieldmask", _INSTANCE_FIELDS)]
+            pager = self._client("Instances").aggregated_list(project=self.project, metadata=fields, **_ONCE)
+            return [
+                _instance(each, self.project) for scope in _every_scope(pager) for each in scope.instances
+            ]
+
     def quotas(self, region: str) -> dict[str, Quota]:
         with self._calling("getRegion"):
             found = self._client("Regions").get(request=self._at(region), **_ONCE)
@@ -197,6 +219,9 @@ class Gce:
             error = _typed(cause)
             kind = error.kind
             raise error from cause
+        except GceError as error:
+            kind = error.kind
+            raise
         finally:
             if self._observe:
                 self._observe(method, time.perf_counter() - started, kind)
@@ -231,6 +256,26 @@ def _raw(message: Any) -> Any:
 
 def _rest(message: Any) -> Json:
     return json_format.MessageToDict(_raw(message))
+
+
+def _every_scope(pager: Any) -> Iterator[Any]:
+    for page in map(_raw, pager.pages):
+        silent = [name for name, scope in page.items.items() if scope.warning.code == "UNREACHABLE"]
+        if unreachable := [*page.unreachables, *silent]:
+            raise Transient(f"{unreachable[0][:100]} does not answer")
+        yield from page.items.values()
+
+
+def _instance(raw: Any, project: str) -> Instance:
+    zone, scheduling = name_in(raw.zone), raw.scheduling
+    spot = scheduling.preemptible or scheduling.provisioning_model == "SPOT"
+    held = _RESERVATION.search(raw.resource_status.reservation_consumption_info.consumed_reservation)
+    # The project may be named by its number.
+    reservation = f"{zone}/{held[2]}" if held and (held[1] == project or held[1].isdecimal()) else ""
+    on_demand = not spot and raw.status not in _UNBILLED
+    return Instance(
+        raw.name, zone, name_in(raw.machine_type), on_demand, raw.status == "RUNNING", reservation
+    )
 
 
 def _summary(manager: Any) -> MigInfo:

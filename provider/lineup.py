@@ -14,6 +14,7 @@ from fleet.model.groups import Machine
 from provider import templates
 from provider.catalogue import Catalogue
 from provider.compute import Compute, Denied, GceError, Json, MigInfo, NotFound, Origin, Rejected, Vm
+from provider.reservations import Consumer, consumer_of
 
 _OF_ONE_TYPE = dict.fromkeys(("arch", "gpus", "gpu_type", "cpu", "memory", "ephemeral_storage"))
 """The keys of a pool's `template` that cannot hold for another machine type."""
@@ -26,6 +27,8 @@ class Lineup:
     by_origin: Mapping[Origin, Machine] = field(default_factory=dict)
     templates: tuple[str, ...] = ()
     """The URLs of the MIG's current instance templates, that of its next VM first."""
+    consumer: Consumer | None = None
+    """Its next VM as reservations see it, if that is sure."""
 
 
 class LineupReader:
@@ -53,7 +56,14 @@ class LineupReader:
                 if origin in last.by_origin:
                     by_origin[origin] = last.by_origin[origin]
         others = (by_origin.get(origin, self._next) for origin in possible)
-        return Lineup(self._next, tuple(each for each in others if each != self._next), by_origin, urls)
+        consumer = self._consumer() if len(possible) == 1 else None
+        alternatives = tuple(each for each in others if each != self._next)
+        return Lineup(self._next, alternatives, by_origin, urls, consumer)
+
+    def _consumer(self) -> Consumer | None:
+        properties = self._template.get("properties", {}) | {"machineType": self._next.type}
+        zone, *others = self._info.zones
+        return None if others else consumer_of(self._config.project, zone, properties)
 
     def _machine(self, origin: Origin, vm: Vm | None, labelled: str) -> Machine:
         """By its template; that having gone, by the VM itself; that being forbidden, by its node's label."""

@@ -7,21 +7,25 @@ import logging
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from fleet.catalog.cover import cover_of
 from fleet.catalog.machines import Kubelet, Vm, machine_of
-from fleet.catalog.price_table import LOCAL_SSD, PriceTable
-from fleet.catalog.prices import Disk
+from fleet.catalog.price_table import LOCAL_SSD, PriceTable, built_in
+from fleet.catalog.prices import Disk, PriceList
 from fleet.config import Config
+from fleet.config.migs import region_of
 from fleet.config.pools import Pool
 from fleet.core import marks
 from fleet.core.constraints import HOST_LABEL
 from fleet.core.machine_types import LOCAL_SSD_GIB, MachineType, arch_of, parse_type
 from fleet.core.resources import NAMES, Extended, Resources
 from fleet.model.autoscaler import is_temporary
-from fleet.model.groups import Machine
+from fleet.model.groups import Cover, Machine
 from protos import kube_pb2
 from protos.objects import quantities
+from provider import reservations
 from provider.compute import name_in
 from provider.kube_env import KubeEnv
 
@@ -91,9 +95,12 @@ def build_machine(
                 len(each.get("accessConfigs", ())) for each in properties.get("networkInterfaces", ())
             ),
         )
+        cover = _cover(
+            vm, properties, PriceList(table or built_in(), config.prices, region_of(zone), vm.spot)
+        )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"cannot use instance template {template.get('name', '')}: {error}") from error
-    return machine_of(vm, kubelet, pool.template, config.prices, pool.price, table)
+    return replace(machine_of(vm, kubelet, pool.template, config.prices, pool.price, table), cover=cover)
 
 
 def node_bytes(group_id: str, machine: Machine) -> bytes:
@@ -117,6 +124,14 @@ def node_bytes(group_id: str, machine: Machine) -> bytes:
 def _resource_list(resources: Resources, extended: Extended) -> dict[str, kube_pb2.Quantity]:
     named = (*zip(NAMES, resources, strict=True), *extended)
     return quantities({name: amount for name, amount in named if amount})
+
+
+def _cover(vm: Vm, properties: Json, prices: PriceList) -> Cover:
+    if not reservations.is_ordinary(properties):
+        return Cover()
+    cover = cover_of(prices, vm.type, vm.gpu_type, vm.gpus, vm.disks)
+    # Such a VM cannot be made outside its reservation, so no commitment should attract an order for one.
+    return Cover(cover.reservable) if reservations.must_be_reserved(properties) else cover
 
 
 def _is_canary(version: Json) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleet.config import Config
 from fleet.config.pools import Pool
 from fleet.core.resources import Resources
-from fleet.model.groups import Group, Machine
+from fleet.model.groups import Group, Machine, Prepaid
 from fleet.model.reasons import Notice
 from fleet.plan import ProviderPolicy
 from fleet.scale_up.bounds import Bounds, bounds, is_short
@@ -15,6 +15,7 @@ from provider.bans import Source
 from provider.compute import Vm, name_in
 from provider.ledger import Ledger
 from provider.lineup import Lineup
+from provider.prepaid_reader import PrepaidReader
 from provider.state import State
 
 _NODE = Vm("", "", "NONE", "RUNNING")
@@ -67,8 +68,8 @@ class _Roster(NamedTuple):
 
 
 class Viewer:
-    def __init__(self, state: State, dry_run: bool) -> None:
-        self._state, self._dry_run = state, dry_run
+    def __init__(self, state: State, prepaid: PrepaidReader, dry_run: bool) -> None:
+        self._state, self._prepaid, self._dry_run = state, prepaid, dry_run
         self._rosters: dict[str, _Roster] = {}
 
     def view(self, last: View, policy: ProviderPolicy, census: Census, now: float, pause: str) -> View:
@@ -86,7 +87,7 @@ class Viewer:
 
         groups: list[Group] = []
         shown: dict[str, Mapping[str, Vm]] = {}
-        notices: list[Notice] = []
+        prepaid, notices = self._prepaid.current(now), self._prepaid.notices(now)
         for pool in config.pools:
             if pool.selector:
                 known = census.selected if policy.registered is None else policy.registered
@@ -100,7 +101,7 @@ class Viewer:
             doubt = state.doubt(ledgers) if pool.elastic else ""
             for ledger in ledgers:
                 shown[ledger.id] = self._shown(ledger, policy, census)
-                groups.append(self._group(ledger, shown[ledger.id], doubt, now))
+                groups.append(self._group(ledger, shown[ledger.id], prepaid.get(ledger.id), doubt, now))
                 notices += _notices(ledger, groups[-1], now)
 
         limits = bounds(config, groups, policy, now)
@@ -127,7 +128,9 @@ class Viewer:
             if vm.running and key not in census.unregistered and (registered is None or key in registered)
         }
 
-    def _group(self, ledger: Ledger, shown: Mapping[str, Vm], doubt: str, now: float) -> Group:
+    def _group(
+        self, ledger: Ledger, shown: Mapping[str, Vm], prepaid: Prepaid | None, doubt: str, now: float
+    ) -> Group:
         roster, elastic = self._rosters[ledger.id], ledger.pool.elastic
         target = len(roster.members) - len(roster.leaving) if elastic else len(shown)
         if elastic and ledger.tally is None and ledger.info:
@@ -152,6 +155,7 @@ class Viewer:
             name_in(next(iter(ledger.lineup.templates), "")),
             roster.stale,
             sum(len(write.vms) for write in ledger.held_up),
+            prepaid,
         )
 
     def _report(self, group: Group, limits: Bounds, vms: Mapping[str, Vm], policy: ProviderPolicy) -> Report:

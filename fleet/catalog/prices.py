@@ -67,7 +67,7 @@ class PriceList:
 
     def vm(self, of: MachineType, gpu_type: str = "", gpus: int = 0, disks: Iterable[Disk] = ()) -> Quote:
         """`gpus` and `disks` may include those that come with the type, which are charged once."""
-        quote = self._type(of)
+        quote = self.of_type(of)
         if gpus > of.gpus:
             quote = quote.plus(self._gpu(gpu_type), gpus - of.gpus)
         disks = list(disks)
@@ -77,7 +77,15 @@ class PriceList:
             quote = quote.plus(self._disk(disk.type, of.family), disk.gib / HOURS_A_MONTH)
         return quote
 
-    def _type(self, of: MachineType) -> Quote:
+    def family_rates(self, of: MachineType) -> tuple[float, float]:
+        """For a vCPU and a GiB of the type's family, with no premium. Zero where they are not listed."""
+        series = series_of(of).removesuffix("-custom")
+        cpu, gib = (self.table.rates.get(Key(self.region, f"{series}/{part}")) for part in ("cpu", "gib"))
+        if cpu and gib:
+            return self._dollars(cpu), self._dollars(gib)
+        return 0.0, 0.0
+
+    def of_type(self, of: MachineType) -> Quote:
         key = self._key("machines", of.name)
         listed = self._rate(of.name, key) if of.name in self.table.by_item else self._host(of, key)
         if of.gpus:

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from fleet.config.capacity import Freezes, HeadroomEntries
+from fleet.config.commitments import Commitment
 from fleet.config.fields import Bytes, Count, Dollars, KeyFault, PercentOrZero, Section
 from fleet.config.load import Load
 from fleet.config.machines import Prices
@@ -77,6 +78,8 @@ class Config(Section):
     """Switches for what Spillway does in the cluster."""
     prices: Prices = Prices()
     """Your own prices."""
+    commitments: tuple[Commitment, ...] = ()
+    """vCPUs and memory that are paid for already, and so are free to use."""
     headroom: HeadroomEntries = ()
     """Room to keep free for pods that have not arrived."""
     load: Load | None = None

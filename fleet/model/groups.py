@@ -14,6 +14,37 @@ class Source(NamedTuple):
     """ISO 8601. The configuration has none."""
 
 
+class Draw(NamedTuple):
+    """What a VM takes of one resource of a commitment."""
+
+    key: str
+    """The region, the family and the resource, such as `n2 vCPUs in us-central1`."""
+    amount: float
+    share: float
+    """Of the VM's price."""
+
+
+class Cover(NamedTuple):
+    """The parts of a VM's price that could be paid for in advance. A Spot VM has none."""
+
+    reservable: float = 0.0
+    """The share that a reservation would pay."""
+    committable: tuple[Draw, ...] = ()
+
+
+class Prepaid(NamedTuple):
+    """What Compute Engine last showed of the reservations and commitments that bear on a group."""
+
+    reserved: frozenset[str] = frozenset()
+    """The members that were in a reservation."""
+    unreserved: frozenset[str] = frozenset()
+    """Those that were running in none. The rest are taken to get what is unused."""
+    unused: Mapping[str, int] = {}
+    """Room for VMs in each reservation that its next VM could use. Other groups may share them."""
+    committed: Mapping[str, float] = {}
+    """By `Draw.key`, what all else in the project leaves for the elastic groups' VMs, present and new."""
+
+
 @dataclass(frozen=True)
 class Machine:
     """What one more node of a group would be."""
@@ -37,6 +68,9 @@ class Machine:
     """How long its template asks the autoscaler to keep an unneeded node, if it does."""
     drain_threshold: float = 0.5
     """The utilisation below which the stock autoscaler would drain it."""
+    disks: tuple[tuple[str, int], ...] = ()
+    """The type and GiB of each disk that is made with it, the boot disk first."""
+    cover: Cover = field(default=Cover())
 
 
 @dataclass(frozen=True)
@@ -65,6 +99,7 @@ class Group:
     """The members that were made from a template which the MIG no longer uses."""
     held_up: int = 0
     """VMs whose order Compute Engine has yet to take, after a try that failed."""
+    prepaid: Prepaid | None = None
 
     def machine_of(self, provider_id: str) -> Machine | None:
         return self.machines.get(provider_id, self.machine)

@@ -57,7 +57,7 @@ class NodeInfo:
     """What its own VM is, which the group's next one may not be."""
     elastic = False
     price = 0.0
-    """What removing it would save an hour: nothing, unless it is elastic."""
+    """What removing it would save an hour: nothing, unless it is elastic, and little if it is prepaid."""
     awaits = ""
     """What it lacks of its template, such as a GPU driver, while it starts."""
     due = False
@@ -105,6 +105,11 @@ class NodeInfo:
     @property
     def group_id(self) -> str:
         return self.group.id if self.group else ""
+
+    @property
+    def list_price(self) -> float:
+        """What an elastic node costs an hour, prepaid or not."""
+        return self.machine.price if self.elastic and self.machine else 0.0
 
     @property
     def asked_idle_time(self) -> float:

@@ -15,6 +15,7 @@ from fleet.model.cluster import Cluster, Workload
 from fleet.model.groups import Group
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Pod
+from fleet.model.prepaid import Margin
 
 
 class Snapshot:
@@ -24,6 +25,7 @@ class Snapshot:
         self.autoscaler = _autoscaler(config, cluster)
         self.given_groups = groups = [group for group in groups if group.pool in self.pools]
         self.groups = {group.id: _settled(group, self.autoscaler) for group in groups}
+        self.margin = Margin(groups)
         homes = {member: group for group in groups for member in group.members}
         self.nodes = {n: self._join(i, homes.get(i.node.provider_id)) for n, i in cluster.nodes.items()}
         self.elastic = [info for info in self.nodes.values() if info.elastic]
@@ -104,7 +106,8 @@ class Snapshot:
         info = info.but(pool=pool, group=settled, machine=machine, leaving=leaving)
         info.elastic = group.elastic
         if group.elastic and machine:
-            info.price, info.awaits = machine.price, startup.awaited(info, machine, self.autoscaler, self.now)
+            info.price = self.margin.saving([info]) if group.prepaid else machine.price
+            info.awaits = startup.awaited(info, machine, self.autoscaler, self.now)
             in_time = self.now < info.node.created + tuning.STARTUP_ALLOWANCE
             info.due = bool(info.awaits) and not leaving and in_time
         return info

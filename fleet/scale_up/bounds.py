@@ -15,10 +15,12 @@ from fleet.config import Config
 from fleet.core import marks
 from fleet.model.groups import Group
 from fleet.model.limits import Allowance
+from fleet.model.prepaid import Margin
 from fleet.plan import ProviderPolicy
 
 _MIXED = "the rest of this batch is cheaper on other machines"
 _COVERED = "the nodes on order should hold the pending pods"
+_PREPAID = "that many are paid for already, and any more get a choice of their own"
 _SPOT = "the rest of this batch may be Spot"
 
 
@@ -73,6 +75,7 @@ def bounds(config: Config, groups: Sequence[Group], policy: ProviderPolicy, now:
     overtaken = policy.in_step and any(_bought(group, policy) for group in groups if group.elastic)
     pledged = Allowance(config, groups, policy.others)
     allowance = Allowance(config, groups, policy.others)
+    prepaid = prepaid_batches(config, groups, allowance)
     members: dict[str, list[Group]] = {}
     result: dict[str, Bounds] = {}
     for group in groups:
@@ -105,8 +108,19 @@ def bounds(config: Config, groups: Sequence[Group], policy: ProviderPolicy, now:
                     reason = _MIXED if room else _COVERED
                 if policy.spot and (part := policy.spot.caps.get(group.id, room)) < room:
                     room, reason = part, _SPOT
+            if prepaid.get(group.id, room) < room:
+                room, reason = prepaid[group.id], _PREPAID
             result[group.id] = Bounds(low, max(low, group.target + room), reason)
     return result
+
+
+def prepaid_batches(config: Config, groups: Sequence[Group], allowance: Allowance) -> dict[str, int]:
+    """Where a purchase stops, so that one group does not take a whole batch for being partly prepaid."""
+    if not (config.features.mixed_purchases and any(group.prepaid for group in groups)):
+        return {}
+    margin = Margin(groups)
+    sellers = [group for group in groups if group.can_grow and allowance.room(group)[0]]
+    return {group.id: n for group in sellers if len(sellers) > 1 and (n := margin.discounted(group))}
 
 
 def is_short(groups: Sequence[Group], policy: ProviderPolicy, now: float) -> bool:

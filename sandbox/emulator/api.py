@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from sandbox.emulator import faults, views, writes
 from sandbox.emulator.cloud import Cloud
-from sandbox.emulator.state import Call, HttpError, Json, Mig, not_found, scope_of
+from sandbox.emulator.reservations import Reservation
+from sandbox.emulator.state import Call, HttpError, Json, Mig, Vm, not_found, scope_of
 
 T = TypeVar("T")
+Zonal = TypeVar("Zonal", Vm, Reservation)
 PAGE = 500
 
 _AT = r"(?P<scope>(?:zones|regions)/(?P<location>[^/]+))"
@@ -40,6 +42,8 @@ _ROUTES = [
             "instanceTemplates.get",
         ),
         ("getInstance", "GET", rf"zones/(?P<location>[^/]+)/instances/{_NAME}", "instances.get"),
+        ("listInstances", "GET", "aggregated/instances", "instances.list"),
+        ("listReservations", "GET", "aggregated/reservations", "reservations.list"),
         ("getMachineType", "GET", rf"zones/(?P<location>[^/]+)/machineTypes/{_NAME}", "machineTypes.get"),
         ("getAutoscaler", "GET", rf"{_AT}/autoscalers/{_NAME}", "autoscalers.get"),
         ("getRegion", "GET", r"regions/(?P<location>[^/]+)", "regions.get"),
@@ -73,7 +77,7 @@ class _Request(NamedTuple):
 
 class Api:
     def __init__(self, cloud: Cloud) -> None:
-        self.cloud = cloud
+        self.cloud: Cloud = cloud
         self._answered: dict[str, tuple[float, Reply]] = {}
 
     def handle(self, verb: str, url: str, body: bytes = b"") -> Reply:
@@ -145,6 +149,13 @@ class Api:
                     vms, more = _page(vms, request.query)
                 listed = [views.managed_instance(cloud, vm) for vm in vms]
                 return more | ({"managedInstances": listed} if listed else {})
+            case "listInstances":
+                made = [vm for mig in cloud.migs.values() for vm in mig.vms.values() if vm.id]
+                return self._by_zone(request, "instances", made, views.instance)
+            case "listReservations":
+                return self._by_zone(
+                    request, "reservations", [*cloud.reservations.values()], views.reservation
+                )
             case "listOperations":
                 unfinished = request.query.get("filter", "").replace('"', "") == "status != DONE"
                 known = (cloud.unfinished if unfinished else cloud.operations).values()
@@ -169,6 +180,20 @@ class Api:
             case "getProject":
                 return {"name": cloud.project, "quotas": views.quotas(cloud, "global")}
         raise not_found(request.path)
+
+    def _by_zone(
+        self, request: _Request, kind: str, items: list[Zonal], view: Callable[[Cloud, Zonal], Json]
+    ) -> Json:
+        """An aggregated list. A zone with nothing on the page has a warning in place of a list."""
+        cloud = self.cloud
+        shown, more = _page([each for each in items if each.zone not in cloud.unreachable], request.query)
+        zones: Json = {}
+        for each in shown:
+            zones.setdefault(each.zone, {kind: []})[kind].append(view(cloud, each))
+        for zone in {*cloud.unreachable, *(zone for mig in cloud.migs.values() for zone in mig.zones)}:
+            code = "UNREACHABLE" if zone in cloud.unreachable else "NO_RESULTS_ON_PAGE"
+            zones.setdefault(zone, {"warning": {"code": code}})
+        return more | {"items": {scope_of(zone): zones[zone] for zone in sorted(zones)}}
 
     def _mig(self, request: _Request) -> Mig:
         mig = self.cloud.migs.get(request.resource)

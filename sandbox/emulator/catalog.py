@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbox.emulator.state import Json, is_spot
 
+RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 _SHARED_CORE = {
     "e2-micro": (2, 1024),
     "e2-small": (2, 2048),
@@ -63,8 +64,12 @@ def instance_template(
     disk_type: str = "pd-standard",
     local_ssds: int = 0,
     external_ip: bool = False,
+    reservation: str = "",
 ) -> Json:
-    """A template's `properties`. Labels, taints (`key=value:Effect`) and `reserved` go into its kube-env."""
+    """A template's `properties`. Labels, taints (`key=value:Effect`) and `reserved` go into its kube-env.
+
+    With a `reservation`, its VMs can be made only in the one of that name.
+    """
     settings = {
         "arch": "arm64" if machine.split("-")[0] in _ARM else "amd64",
         "os": "linux",
@@ -76,7 +81,12 @@ def instance_template(
     text = "AUTOSCALER_ENV_VARS: " + ";".join(f"{key}={value}" for key, value in settings.items() if value)
     disk = {"diskSizeGb": str(disk_gb), "diskType": disk_type}
     scratch = {"type": "SCRATCH", "initializeParams": {"diskType": "local-ssd"}}
-    return {
+    affinity = {
+        "consumeReservationType": "SPECIFIC_RESERVATION",
+        "key": RESERVATION_KEY,
+        "values": [reservation],
+    }
+    return ({"reservationAffinity": affinity} if reservation else {}) | {
         "machineType": machine,
         "metadata": {"items": [{"key": "kube-env", "value": text + "\n"}] if kube_env else []},
         "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": disk}, *[scratch] * local_ssds],

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from fleet.config.migs import region_of
-from sandbox.emulator import catalog
+from sandbox.emulator import catalog, reservations
 from sandbox.emulator.faults import Fault, Kind
+from sandbox.emulator.reservations import Reservation
 from sandbox.emulator.state import Call, Error, Json, Mig, Operation, Vm, Write, is_spot
 
 
@@ -44,6 +45,11 @@ class Cloud:
         self.quotas: dict[tuple[str, str], int] = {}
         """Limits by region (or "global") and metric, like `("us-central1", "N2_CPUS")`. Others have none."""
         self.usage: Counter[tuple[str, str]] = Counter()
+        self.reservations: dict[str, Reservation] = {}
+        self.reassigns = False
+        """Whether a running VM gets a place that falls free in a reservation. Google does not say."""
+        self.unreachable: set[str] = set()
+        """Zones whose reservations and instances are missing from the project's lists."""
         self.granted: set[str] | None = None
         """The caller's IAM permissions. None grants all."""
         self.faults: list[Fault] = []
@@ -106,6 +112,21 @@ class Cloud:
             )
             mig.template, mig.canary = (mig.template, (key, canary)) if canary else (key, None)
             return key
+
+    def add_reservation(self, id: str, template: str | Json, count: int, **settings: Any) -> Reservation:
+        """Add `zone/name`, for VMs like `template`. Those that already run are taken into it."""
+        zone, name = id.split("/")
+        properties = catalog.instance_template(template) if isinstance(template, str) else template
+        with self:
+            self.reservations[id] = Reservation(zone, name, count, properties, **settings)
+            self._fill(self.reservations[id])
+            return self.reservations[id]
+
+    def delete_reservation(self, id: str) -> None:
+        """Its VMs run on, at their full price."""
+        with self:
+            for vm in self.reservations.pop(id).vms:
+                vm.reservation = ""
 
     def delete_mig(self, id: str) -> None:
         with self:
@@ -240,7 +261,10 @@ class Cloud:
             spot_has_quota = self.quotas.get((region, "PREEMPTIBLE_CPUS"), 0) > 0
             needed = catalog.quota_needed(vm.properties, machine, spot_has_quota)
             error = mig.error or self._name_taken(vm) or self._over_quota(region, needed)
-            if not (error := error or self._out_of_stock(vm.zone, vm.properties)):
+            held = next((each for each in self.reservations.values() if each.admits(vm)), None)
+            if not (error or held):
+                error = reservations.refusal(vm) or self._out_of_stock(vm.zone, vm.properties)
+            if not error:
                 break
         if error:
             vm.error = Error(error.code, f"Instance '{vm.name}' creation failed: {error.message}")
@@ -249,6 +273,8 @@ class Cloud:
         life = vm.id = 10**18 + next(self._serial)
         vm.status, vm.error, vm.quota = "STAGING", None, needed
         self.usage.update({_quota(region, metric): amount for metric, amount in needed.items()})
+        if held:
+            held.take(vm)
 
         def booted() -> None:
             if vm.id == life and vm.action != "DELETING":
@@ -261,6 +287,16 @@ class Cloud:
             {_quota(region_of(vm.zone), metric): amount for metric, amount in vm.quota.items()}
         )
         vm.id, vm.status, vm.quota = 0, "", {}
+        if held := self.reservations.get(vm.reservation):
+            held.vms.remove(vm)
+            vm.reservation = ""
+            if self.reassigns:
+                self._fill(held)
+
+    def _fill(self, reservation: Reservation) -> None:
+        for vm in [vm for mig in self.migs.values() for vm in mig.vms.values()]:
+            if vm.id and not vm.reservation and vm.action != "DELETING" and reservation.admits(vm):
+                reservation.take(vm)
 
     def _over_quota(self, region: str, needed: dict[str, int]) -> Error | None:
         for metric, amount in needed.items():

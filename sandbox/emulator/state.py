@@ -53,6 +53,8 @@ class Vm:
     error: Error | None = None
     quota: dict[str, int] = field(default_factory=dict)
     """What it holds of each quota."""
+    reservation: str = ""
+    """The id of the one that it is in."""
 
     @property
     def provider_id(self) -> str:

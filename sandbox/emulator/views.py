@@ -3,6 +3,7 @@
 from collections import Counter
 
 from sandbox.emulator.cloud import Cloud, zones_of
+from sandbox.emulator.reservations import Reservation, instance_properties
 from sandbox.emulator.state import Json, Mig, Operation, Vm, scope_of
 
 _ACTIONS = ("none", "creating", "recreating", "deleting", "abandoning", "restarting", "verifying")
@@ -85,13 +86,35 @@ def instance(cloud: Cloud, vm: Vm) -> Json:
         | {"diskSizeGb": disk.get("initializeParams", {}).get("diskSizeGb", "375")}
         for disk in vm.properties.get("disks", [])
     ]
+    held = (
+        vm.reservation and f"projects/{cloud.project}/zones/{vm.reservation.replace('/', '/reservations/')}"
+    )
     return vm.properties | {
         "name": vm.name,
         "id": str(vm.id),
         "status": vm.status,
         "machineType": link(cloud, f"zones/{vm.zone}/machineTypes/{vm.machine_type}"),
         "disks": disks,
+        "zone": link(cloud, f"zones/{vm.zone}"),
+        "resourceStatus": {"reservationConsumptionInfo": {"consumedReservation": held}} if held else {},
     }
+
+
+def reservation(cloud: Cloud, held: Reservation) -> Json:
+    counts = {"count": held.count, "inUseCount": held.in_use, "assuredCount": held.usable}
+    sku: Json = {key: str(count) for key, count in counts.items()}
+    return {
+        "kind": "compute#reservation",
+        "name": held.name,
+        "zone": link(cloud, f"zones/{held.zone}"),
+        "status": held.status,
+        "specificReservationRequired": held.specific,
+        "specificReservation": sku | {"instanceProperties": instance_properties(held.properties)},
+        "shareSettings": {"shareType": "SPECIFIC_PROJECTS" if held.elsewhere else "LOCAL"},
+        "resourcePolicies": {
+            f"p{n}": each for n, each in enumerate(held.properties.get("resourcePolicies", []))
+        },
+    } | held.fields
 
 
 def operation(cloud: Cloud, op: Operation) -> Json:

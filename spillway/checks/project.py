@@ -47,10 +47,12 @@ class Reading:
     mig: Mig
     info: MigInfo | None = None
     vms: Sequence[Vm] = ()
-    machine: Machine | None = None
-    alternatives: Sequence[Machine] = ()
-    """What else its next VM may turn out to be."""
+    lineup: Lineup = field(default_factory=Lineup)
     faults: list[Finding] = field(default_factory=list)
+
+    @property
+    def machine(self) -> Machine | None:
+        return self.lineup.next
 
     @property
     def stale(self) -> list[str]:
@@ -69,8 +71,8 @@ def read(gce: Gce, config: Config) -> list[Reading]:
         try:
             reading.info = listed.get(mig.id) or gce.mig(mig)
             reading.vms = gce.vms(mig)
-            lineup = LineupReader(catalogue, gce, config, reading.pool, reading.info).read({}, {}, Lineup())
-            reading.machine, reading.alternatives = lineup.next, lineup.alternatives
+            reader = LineupReader(catalogue, gce, config, reading.pool, reading.info)
+            reading.lineup = reader.read({}, {}, Lineup())
         except (GceError, ValueError) as error:
             reading.faults.append(_unread(reading, error, listed))
         return reading

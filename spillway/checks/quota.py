@@ -63,7 +63,7 @@ def _shortfalls(
     left = {metric: max(0, limit - usage) for metric, (limit, usage) in limits.items() if limit >= 0}
     for reading in readings:
         pool, room = reading.pool.name, max(0, reading.pool.max - sizes[reading.pool.name])
-        machines = filter(None, (reading.machine, *reading.alternatives))
+        machines = filter(None, (reading.machine, *reading.lineup.alternatives))
         takings = [_taken(machine, place, limits) for machine in machines]
         for metric in {metric for each in takings for metric in each}:
             amounts = [each.get(metric, 0) for each in takings]

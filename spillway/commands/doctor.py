@@ -99,7 +99,7 @@ class _Examination:
 
     def _project(self) -> Iterator[Finding]:
         from provider.compute import Denied, GceError
-        from spillway.checks import project, quota
+        from spillway.checks import prepaid, project, quota
 
         config = self._config
         try:
@@ -115,6 +115,7 @@ class _Examination:
             yield from project.migs(config, self._readings)
             yield from project.stale(self._readings)
             yield from quota.check(gce, self._readings)
+            yield from prepaid.check(gce, config, self._readings, time.time())
 
     def _cluster(self) -> Iterator[Finding]:
         if not self._watching:

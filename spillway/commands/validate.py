@@ -1,5 +1,6 @@
 """`spillway validate`"""
 
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -56,4 +57,4 @@ def _plain(value: Any) -> Any:
         return {key: _plain(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, tuple):
         return [_plain(inner) for inner in value]
-    return str(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path | date) else value
