@@ -110,7 +110,9 @@ class Journal:
             elif code in _MOVING and (swap := replaced.get(info.name)):
                 text = swap.cause or "a cheaper machine would do"
                 text += f", so {', '.join(swap.buy)} got a node in its place" * bool(swap.buy)
-                self._causes[info.name] = Cause(Reason.REPLACED, text, info.price * self._net[swap], True)
+                self._causes[info.name] = Cause(
+                    Reason.REPLACED, text, info.list_price * self._net[swap], True
+                )
             elif code in _MOVING and (known := self._replacement(info, surged)):
                 self._causes[info.name] = known
             elif code is Reason.SURGING:
@@ -137,7 +139,7 @@ class Journal:
             unplanned = Cause("deleted", "it was not drained: it was preempted, or someone else deleted it")
         pool, machine = info.pool.name if info.pool else "", info.machine.type if info.machine else ""
         cause = self._causes.get(info.name, unplanned)
-        new = Departure(info.name, pool, machine, info.price, info.node.created, now, cause)
+        new = Departure(info.name, pool, machine, info.list_price, info.node.created, now, cause)
         if anew or new.key not in self._departures:
             self._departures[new.key] = new
         return self._departures[new.key]
@@ -237,9 +239,10 @@ def _serving(snapshot: Snapshot, workloads: set[str]) -> set[str]:
 
 
 def _net(snapshot: Snapshot, swap: Swap) -> float:
-    old = sum([snapshot.nodes[name].price for name in swap.old if name in snapshot.nodes])
-    machines = (snapshot.groups[id_].machine for id_ in swap.buy if id_ in snapshot.groups)
-    return 1 - sum([machine.price for machine in machines if machine]) / old if old else 0.0
+    old = [snapshot.nodes[name] for name in swap.old if name in snapshot.nodes]
+    new = [group for group in map(snapshot.groups.get, swap.buy) if group and group.machine]
+    whole = sum([info.list_price for info in old])
+    return snapshot.margin.saving(old, new) / whole if whole else 0.0
 
 
 def _merged(ours: Mapping[str, Entry], theirs: Iterable[Entry], most: int) -> dict[str, Entry]:

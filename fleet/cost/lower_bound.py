@@ -20,7 +20,7 @@ Market = tuple[tuple[Resources, float], ...]
 
 
 def market(next_nodes: NextNodes) -> Market:
-    return tuple(dict.fromkeys([(info.room, info.price) for info in next_nodes.infos]))
+    return tuple(dict.fromkeys([(info.room, info.list_price) for info in next_nodes.infos]))
 
 
 def demand(snapshot: Snapshot) -> Resources:

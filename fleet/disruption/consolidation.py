@@ -202,6 +202,10 @@ def _promising(review: Review, sets: list[tuple[NodeInfo, ...]], groups: Sequenc
             if (saving := price - purchase.price) < tuning.LEAST_SAVING * price:
                 break
             if purchase.room.holds(least) and not any(each.isdisjoint(purchase.groups) for each in needs):
+                if review.margin:  # Prepaid prices hold for one node, and do not add up.
+                    saving = review.margin.saving(old, [review.snapshot.groups[g] for g in purchase.groups])
+                    if saving < tuning.LEAST_SAVING * price:
+                        continue
                 load, rivals = (everything, roomy) if purchase.room.holds(everything) else (least, tight)
                 left = valuation.room(purchase.groups[0], purchase.room.minus(load))
                 # The overlap is certain, so it has to be earned back only once.

@@ -108,7 +108,7 @@ def objection(review: Review, info: NodeInfo, trial: Trial, saving: float) -> Wh
         (p for p, _ in trial.aimed if p.template.workload not in review.surges.workloads(info)), None
     ):
         return Why(Reason.SPOT, f"pod {pod.key} cannot surge just now, and could land on Spot")
-    if trial.moves and saving <= tuning.LEAST_SAVING * info.price:
+    if trial.moves and saving <= tuning.LEAST_SAVING * review.margin.saving([info]):
         return Why(Reason.NO_SAVING, "its pods would only move to an idle node that costs as much")
     return review.objection([info], trial.moves) or spot_limit(review, [info], trial.moves)
 

@@ -107,7 +107,7 @@ class _Weighing:
         quick = len(review.snapshot.nodes) > tuning.SCORED_NODES and not self._state.hurried
         trial = review.trials.drain([info], quick=quick)
         kept = () if replaced else dict.fromkeys([move.to for move in trial.moves])
-        saving = info.price - sum([holds.idle_price(review, each.info) for each in kept])
+        saving = review.margin.saving([info]) - sum([holds.idle_price(review, each.info) for each in kept])
         if why := holds.objection(review, info, trial, saving):
             if why.code is Reason.NO_SAVING:  # The idle node is about to go, and this one's wait goes on.
                 timers.unneeded = last.unneeded
@@ -171,6 +171,8 @@ class _Weighing:
         """The timer that still runs for a node that could go. Only a stated one outlasts stock's."""
         state, valuation, pool = self._state, self._review.valuation, pool_of(info)
         since, idle_time = state.timers[info.name].unneeded, valuation.idle_time(pool)
+        if info.price < info.list_price and self._would_stock(info, state.scaled_up_at):
+            saving += info.list_price - info.price  # Being prepaid is no reason to outlast stock's wait.
         if (lost := valuation.lost_work(info, state.now)) > saving * tuning.JOB_PAYBACK / 3600:
             return Why(Reason.JOB, f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
         # Stock may not have seen what made the node needed meanwhile, and it does not wait for a Job.

@@ -36,6 +36,8 @@ class Review:
         self.chosen: dict[str, Pod] = {}
         """Those of them that the scheduler has already chosen for a pod."""
         self.rehearsals: dict[str, Rehearsal] = {}
+        self.margin = self.snapshot.margin.draft()
+        """Prices, once the nodes that are going have gone."""
         self._utilisation = utilisation
         self._totals = dict(utilisation.totals())
         self._sizes, self._going, self._drains = Counter[str](), Counter[str](), Counter[str]()
@@ -71,6 +73,7 @@ class Review:
     def commit(self, infos: Sequence[NodeInfo], moves: Sequence[Move]) -> None:
         for info in infos:
             self.simulation.drain(info)
+            self.margin.drop(info)
         for pod, to in moves:
             self.simulation.place(pod, to)
             self.receiving[to.info.name] = pod

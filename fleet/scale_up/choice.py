@@ -16,6 +16,7 @@ from fleet.config import Config
 from fleet.core.resources import NOTHING, Resources, total
 from fleet.cost.objective import Valuation
 from fleet.model.groups import Group
+from fleet.model.prepaid import Margin
 from fleet.plan import ProviderPolicy
 
 # Only where no group's price is known: rough dollars an hour for a millicore, a byte and a GPU.
@@ -69,7 +70,7 @@ def choose(
     offers: Sequence[Offer], config: Config, groups: Sequence[Group], policy: ProviderPolicy
 ) -> Choice:
     """The same offers give the same choice in any order."""
-    known = {group.id: group for group in groups}
+    known, margin = {group.id: group for group in groups}, Margin(groups)
     priorities = {pool.name: pool.priority for pool in config.pools}
     options, excluded = [], []
     for offer in sorted(offers, key=lambda each: each.group):
@@ -78,7 +79,7 @@ def choose(
         if group and why:
             excluded.append(Score(offer.group, group.pool, offer.count, len(offer.pods), excluded=why))
         else:
-            options.append(_option(offer, group, policy))
+            options.append(_option(offer, group, policy, margin))
     if not options:
         reasons = "; ".join(f"{score.group}: {score.excluded}" for score in excluded)
         return Choice(None, f"no option may grow ({reasons})", tuple(excluded))
@@ -105,12 +106,12 @@ def choose(
     return Choice(best.group, _reason(best, rest, tied, excluded), (best, *rest, *excluded))
 
 
-def _option(offer: Offer, group: Group | None, policy: ProviderPolicy) -> _Option:
+def _option(offer: Offer, group: Group | None, policy: ProviderPolicy, margin: Margin) -> _Option:
     demand = total(offer.pods.values())
     if group and group.machine:
         known = policy.valuation.next_nodes.by_group.get(group.id)
         room = known.room if known else group.machine.allocatable
-        price = group.machine.price
+        price = margin.price(group, offer.count)
     else:
         room = offer.allocatable or demand
         price = sum(rate * amount for rate, amount in zip(_NOMINAL, room, strict=False))

@@ -9,6 +9,7 @@ from fleet.cost.objective import Valuation
 from fleet.model.limits import Allowance
 from fleet.model.pods import Pod
 from fleet.plan import ProviderPolicy
+from fleet.scale_up.bounds import prepaid_batches
 from fleet.scale_up.choice import Offer, choose
 from fleet.scale_up.purchases import mixed, uncovered
 from fleet.scheduling import compatibility
@@ -32,9 +33,10 @@ def purchases(
         rest = uncovered(simulation, pods, snapshot.blank)
         while rest and len(made) < tuning.FORECAST_ORDERS:
             caps = mixed(simulation, valuation, rest) if snapshot.config.features.mixed_purchases else {}
-            offers = {}
+            offers, prepaid = {}, prepaid_batches(snapshot.config, list(groups.values()), allowance)
             for id_, group in groups.items():
                 most = allowance.room(group)[0] if group.can_grow else 0
+                most = min(most, prepaid.get(id_, most))
                 most = min(most, caps[id_] - snapshot.sizes[id_]) if id_ in caps else most
                 with simulation.attempt():
                     if loads := most and simulation.pack(rest, id_, most)[0]:

@@ -57,10 +57,8 @@ def next_nodes(snapshot: Snapshot, state: State) -> NextNodes:
             labelled = NodeInfo(msgspec.structs.replace(node, labels=real.labels) if real else node)
             static += tuple([each for each in daemons if filters.allows(labelled, each)])
         info = NodeInfo(node, tuple([Pod("", each) for each in static]))
-        pool = snapshot.pools[group.pool]
-        found[id_] = info.but(
-            pool=pool, group=group, machine=machine, price=machine.price, elastic=True, new=True
-        )
+        pool, price = snapshot.pools[group.pool], snapshot.margin.price(group)
+        found[id_] = info.but(pool=pool, group=group, machine=machine, price=price, elastic=True, new=True)
     return NextNodes(found)
 
 
