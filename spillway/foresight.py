@@ -29,7 +29,7 @@ def _lines(start: Snapshot, forward: Forward, settled: bool) -> Iterator[str]:
     if steps := forward.steps if any(step.reason for step in forward.steps) else []:
         moves = [move for step in steps for move in step.moves]
         surges, gaps = sum(move.surge for move in moves), sum(move.gap for move in moves)
-        before, after = (dollars(sum(i.price for i in each.elastic)) for each in (start, forward.snapshot))
+        before, after = map(_bill, (start, forward.snapshot))
         yield (
             f"take the elastic bill from {before}/h to an estimated {after}/h if demand stays as it is, with "
             f"{counted(len(moves) - surges, 'eviction')}, {counted(surges, 'surge')} and "
@@ -39,6 +39,11 @@ def _lines(start: Snapshot, forward: Forward, settled: bool) -> Iterator[str]:
         yield "go on to more swaps or moves than there was time to work out"
     for number, step in enumerate(steps):
         yield f"{'then' if number else 'first'} {_step(step)}"
+
+
+def _bill(snapshot: Snapshot) -> str:
+    """Less what is prepaid, or a swap for a larger, reserved machine would seem to raise it."""
+    return dollars(sum(info.list_price for info in snapshot.elastic) - sum(snapshot.margin.prepaid.values()))
 
 
 def _step(step: Step) -> str:

@@ -114,6 +114,8 @@ def _total(name: str, help: str, labels: str, counts: Mapping[Any, float]) -> Me
 def _money(status: report.Status) -> Iterator[Metric]:
     costs = [(pool.name, pool.kind, pool.cost) for pool in status.pools]
     yield _gauge("cost_dollars_per_hour", "What a pool's VMs cost.", "pool kind", costs)
+    prepaid = [(pool.name, pool.prepaid) for pool in status.pools if pool.kind == "elastic"]
+    yield _gauge("prepaid_dollars_per_hour", "The part of that which is paid for anyway.", "pool", prepaid)
     yield _gauge("floor_dollars_per_hour", "The elastic bill at a perfect fit.", "", [(status.bill.floor,)])
     yield _gauge("waste_dollars_per_hour", "The elastic bill above the floor.", "", [(status.bill.waste,)])
     rules: dict[tuple[str, str], float] = {}
@@ -134,9 +136,11 @@ def _outcomes(monitor: Monitor, pools: list[report.PoolReport]) -> Iterator[Metr
         keyed = {(mode, *(key if isinstance(key, tuple) else [key])): n for key, n in counts.items()}
         return _total(name, help, f"mode {labels}", keyed)
 
-    seconds, spent, floor = monitor.spending.totals
+    spending = monitor.spending
+    seconds, spent, floor = spending.totals
     yield total("counted_seconds", "The time that the counters of dollars cover.", "", {(): seconds})
     yield total("spent_dollars", "What a pool's VMs have cost.", "pool kind", spent)
+    yield total("prepaid_dollars", "The part of that which was paid for anyway.", "pool", spending.prepaid)
     yield total("floor_dollars", "A pool's share of the elastic bill at a perfect fit.", "pool", floor)
     if monitor.steering:
         # A series has to be there at 0 for its first increase to be seen.

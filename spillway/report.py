@@ -46,6 +46,8 @@ class PoolReport(Struct):
     groups: list[GroupReport]
     verdicts: dict[str, int]
     """How many of its nodes have each reason code."""
+    prepaid: float = 0.0
+    """The part of an elastic pool's `cost` that reservations and commitments pay for anyway."""
 
 
 class NodeReport(Struct):
@@ -62,6 +64,8 @@ class NodeReport(Struct):
     taints: list[str]
     code: str
     reason: str
+    prepaid: float = 0.0
+    """The part of `cost` that its removal would not save."""
 
 
 class Nodes(Struct):
@@ -117,6 +121,8 @@ class Bill(Struct):
     floor: float | None
     """The least that fractional elastic nodes could cost for what the fixed pools cannot hold."""
     waste: float | None
+    prepaid: float = 0.0
+    """The part of `elastic` that reservations and commitments pay for anyway."""
 
 
 class PriceSource(Struct):

@@ -1,10 +1,13 @@
 """Adds the bill and its lower bound up over time, for the counters."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from spillway import report
 from spillway.survey import Survey
+
+K = TypeVar("K")
 
 EVERY = 5.0
 LONGEST_STEP = 120.0
@@ -17,21 +20,27 @@ class Spending:
     def __init__(self) -> None:
         self.totals: tuple[float, Mapping[tuple[str, str], float], Mapping[str, float]] = 0.0, {}, {}
         """The seconds, the bill by pool and kind, and the lower bound. One value, so that they agree."""
-        self._last: tuple[float, dict[tuple[str, str], float], dict[str, float]] | None = None
+        self.prepaid: Mapping[str, float] = {}
+        """The part of each elastic pool's bill that was paid for anyway."""
+        self._last: tuple[float, dict[tuple[str, str], float], dict[str, float], dict[str, float]] | None = (
+            None
+        )
 
-    def count(self, now: float, pools: Iterable[report.PoolReport], seen: Survey | None) -> None:
+    def count(self, now: float, pools: Sequence[report.PoolReport], seen: Survey | None) -> None:
         """The rates of the last call are taken to have held until now."""
         costs = {(pool.name, pool.kind): pool.cost for pool in pools if pool.cost is not None}
-        floors = _floors(seen) if seen else {}
-        (then, cost, floor), self._last = self._last or (now, costs, floors), (now, costs, floors)
+        prepaid = {pool.name: pool.prepaid for pool in pools if pool.kind == "elastic"}
+        latest = now, costs, _floors(seen) if seen else {}, prepaid
+        (then, cost, floor, prepaid), self._last = self._last or latest, latest
         if 0 <= (step := now - then) <= LONGEST_STEP:
             seconds, spent, least = self.totals
             hours = step / 3600
-            self.totals = (
-                seconds + step,
-                {k: spent.get(k, 0.0) + cost.get(k, 0.0) * hours for k in {*spent, *cost}},
-                {k: least.get(k, 0.0) + floor.get(k, 0.0) * hours for k in {*least, *floor}},
-            )
+            self.totals = seconds + step, _added(spent, cost, hours), _added(least, floor, hours)
+            self.prepaid = _added(self.prepaid, prepaid, hours)
+
+
+def _added(totals: Mapping[K, float], rates: Mapping[K, float], hours: float) -> dict[K, float]:
+    return {key: totals.get(key, 0.0) + rates.get(key, 0.0) * hours for key in {*totals, *rates}}
 
 
 def _floors(seen: Survey) -> dict[str, float]:

@@ -15,6 +15,7 @@ from fleet.model import renewal
 from fleet.model.groups import Group
 from fleet.model.limits import Allowance
 from fleet.model.nodes import NodeInfo
+from fleet.model.prepaid import Margin
 from fleet.model.reasons import Reason
 from fleet.model.snapshot import Snapshot
 from fleet.plan import NodeDecision, NodeMarks, Plan
@@ -43,9 +44,14 @@ class Survey:
     @cached_property
     def floor(self) -> float:
         asked, fixed = lower_bound.demand(self.snapshot), lower_bound.fixed_room(self.snapshot)
-        return lower_bound.lower_bound(
-            asked, fixed, lower_bound.market(self.plan.policy.valuation.next_nodes)
+        valuation = self.plan.policy.valuation
+        least = lower_bound.lower_bound(asked, fixed, lower_bound.market(valuation.next_nodes))
+        # Spare room that is paid for anyway is no waste.
+        prepaid = (info for info in self.snapshot.elastic if info.price < info.list_price)
+        least += sum(
+            [(i.list_price - i.price) * max(0.0, 1 - valuation.work(i) / i.list_price) for i in prepaid]
         )
+        return max(least, sum(self.snapshot.margin.prepaid.values()))
 
     @cached_property
     def pending_pods(self) -> int:
@@ -88,7 +94,8 @@ class Survey:
             ready=node.ready,
             age=max(0.0, self.snapshot.now - node.created),
             pods=info.demand.pods,
-            cost=info.price,
+            cost=info.list_price,
+            prepaid=info.list_price - info.price,
             requested=_shares(info.used, node.allocatable),
             used=usage and report.Shares(usage.cpu, usage.memory),
             state=decision.marks.state,
@@ -136,7 +143,10 @@ def pools(
     for group in groups:
         limits = bounds.get(group.id) or Bounds(group.target, group.target)
         members[group.pool].append(_group(group, limits, stated.get(group.pool)))
-    return [_pool(pool, members[pool.name], survey, now) for pool in config.pools]
+    reports, prepaid = [_pool(p, members[p.name], survey, now) for p in config.pools], Margin(groups).prepaid
+    for each in reports:
+        each.prepaid = sum([prepaid.get(group.id, 0.0) for group in each.groups], 0.0)
+    return reports
 
 
 def _group(group: Group, bounds: Bounds, stated: float | None) -> report.GroupReport:
@@ -204,9 +214,10 @@ def _stale_vms(groups: Sequence[Group]) -> list[report.OutdatedNode]:
 
 def bill(reports: Sequence[report.PoolReport], survey: Survey | None) -> report.Bill:
     elastic, fixed = (sum(p.cost or 0.0 for p in reports if p.kind == kind) for kind in ("elastic", "fixed"))
+    prepaid = sum([pool.prepaid for pool in reports])
     if survey is None:
-        return report.Bill(elastic, fixed, None, None)
-    return report.Bill(elastic, fixed, survey.floor, max(0.0, elastic - survey.floor))
+        return report.Bill(elastic, fixed, None, None, prepaid)
+    return report.Bill(elastic, fixed, survey.floor, max(0.0, elastic - survey.floor), prepaid)
 
 
 def decision(at: float, choice: Choice) -> report.DecisionReport:

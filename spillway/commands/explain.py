@@ -127,6 +127,8 @@ def _show_node(node: report.NodeReport, status: report.Status, as_json: bool) ->
         "Pool": f"{node.pool} ({node.group})" if node.group else node.pool or "none",
         "Age": show_seconds(node.age) + ("" if node.ready else ", not Ready"),
         "Cost": f"{dollars(node.cost)}/h" if node.cost else "",
+        "Prepaid": f"{dollars(node.prepaid)}/h of that, which its removal would not save"
+        * bool(node.prepaid),
         "Pods": f"{node.pods}, besides DaemonSets and placeholders",
         "Requested": _in_words(node.requested),
         "Used": _in_words(node.used),
@@ -181,10 +183,10 @@ def _option_row(option: report.OptionReport, decision: report.DecisionReport) ->
 
 
 def show_reasons(nodes: list[report.NodeReport], hint: str) -> None:
-    shown = sorted(nodes, key=lambda node: -node.cost)[:SHOWN_NODES]
+    shown = sorted(nodes, key=lambda node: node.prepaid - node.cost)[:SHOWN_NODES]
     terminal.table(
-        ("node", "state", ">cost/h", "why"),
-        [(node.name, node.state, dollars(node.cost) if node.cost else "", node.reason) for node in shown],
+        ("node", "state", ">cost/h", ">prepaid", "why"),
+        [(n.name, n.state, *(dollars(x) if x else "" for x in (n.cost, n.prepaid)), n.reason) for n in shown],
     )
     if more := len(nodes) - len(shown):
         say(faint(f"and {more:,} more; {hint}"))

@@ -85,6 +85,8 @@ def _show_summary(status: report.Status) -> None:
     say()
     monthly = f"  about ${bill.elastic * HOURS_A_MONTH:,.0f} a month at this rate"
     say("Elastic  ", strong(f"{dollars(bill.elastic)}/h"), faint(monthly if bill.elastic else ""))
+    if bill.prepaid:
+        say("Prepaid  ", f"{dollars(bill.prepaid)}/h", faint("  of that, by reservations and commitments"))
     if bill.waste is not None and bill.floor is not None and bill.elastic:
         against = f"  {bill.waste / bill.elastic:.0%} of it; a perfect fit would cost {dollars(bill.floor)}/h"
         say("Waste    ", strong(f"{dollars(bill.waste)}/h"), faint(against))
