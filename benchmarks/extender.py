@@ -20,7 +20,7 @@ import time
 from aiohttp import web
 
 from controllers.extender import MAX_BODY, Extender
-from fleet.config.servers import Address
+from fleet.core.address import Address
 from fleet.load import hot_nodes
 from fleet.model.nodes import NodeInfo, Usage
 from fleet.scheduling.allocatable import next_nodes

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from controllers import wire
 from controllers.objects import read_pod
-from fleet.config.servers import Address
+from fleet.core.address import Address
 from fleet.load.hot_nodes import HotNodes
 from fleet.load.scoring import Ranker
 from fleet.model.pods import Pod

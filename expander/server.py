@@ -52,7 +52,7 @@ async def start(service: Expander, settings: servers.Expander) -> Listening:
         ) from error
     await server.start()
 
-    url, cert = settings.address.local._replace(port=port), tls.certificate_path(settings)
+    url, cert = settings.address.local._replace(port=port), settings.certificate_path
     log.info(
         "The expander is listening; give the autoscaler --grpc-expander-url=%s --grpc-expander-cert=%s",
         url,

@@ -5,7 +5,6 @@ fresh server certificate at each of our starts: neither a restart nor a new addr
 """
 
 import ipaddress
-import os
 import socket
 import ssl
 import tempfile
@@ -37,21 +36,11 @@ class Identity(NamedTuple):
     chain: bytes
 
 
-def certificate_path(settings: Expander) -> Path:
-    """The file to give the autoscaler as --grpc-expander-cert."""
-    if settings.tls:
-        return settings.tls.cert.absolute()
-    if settings.cert_dir:
-        return settings.cert_dir.absolute() / "expander.crt"
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return state.absolute() / "spillway/expander.crt"
-
-
 def identity(settings: Expander) -> Identity:
     """Raises OSError or ValueError, naming the file at fault."""
     if settings.tls:
         return _configured(settings.tls)
-    path = certificate_path(settings)
+    path = settings.certificate_path
     root_key = _root_key(path.with_suffix(".key"))
     if not _certifies(path, root_key):
         root = _sign(_ROOT, root_key, root_key, x509.BasicConstraints(ca=True, path_length=0))

@@ -2,8 +2,12 @@
 
 import gc
 import importlib
+import sys
+from types import ModuleType
 
 import click
+
+_PLUGIN_LOADER = "pydantic.plugin._loader"
 
 SECTIONS = {
     "Try it": {
@@ -35,6 +39,14 @@ SECTIONS = {
 }
 
 
+class _NoPlugins(ModuleType):
+    """Stands in for pydantic's plugin loader, which is slow to import even when plugins are turned off."""
+
+    @staticmethod
+    def get_plugins() -> tuple[()]:
+        return ()
+
+
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in SECTIONS.values() for name in section]
@@ -42,6 +54,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
+        sys.modules.setdefault(_PLUGIN_LOADER, _NoPlugins(_PLUGIN_LOADER))
         # What imports build is never garbage, and looking through it slows a light command.
         gc.disable()
         try:

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from fleet.config import Config, document, text
-from fleet.config.document import ConfigError, Fault
+from fleet.core import document
+from fleet.core.document import ConfigError, Fault
 from spillway import terminal
+
+if TYPE_CHECKING:
+    from fleet.config import Config
 
 SHOWN_FAULTS = 20
 
@@ -49,7 +53,9 @@ def read(path: Path) -> bytes:
         raise BadConfig(path, [Fault(0, (), message)]) from None
 
 
-def parse(path: Path, data: bytes) -> Config:
+def parse(path: Path, data: bytes) -> "Config":
+    from fleet.config import text  # Loading pydantic takes longer than all the rest of `status`.
+
     try:
         # Links are not followed: a ConfigMap's real folder is replaced at every edit.
         return text.parse(data, path.absolute().parent)
@@ -57,5 +63,5 @@ def parse(path: Path, data: bytes) -> Config:
         raise BadConfig(path, error.faults) from None
 
 
-def load(path: Path | str) -> Config:
+def load(path: Path | str) -> "Config":
     return parse(Path(path), read(Path(path)))

@@ -2,7 +2,7 @@
 
 import http.client
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -10,9 +10,12 @@ from urllib.parse import urlencode, urlsplit
 import click
 import msgspec
 
+from fleet.core import document
+from fleet.core.address import HTTP, Address
+from spillway import config_file
 from spillway.terminal import harmless
 
-DEFAULT_URL = "http://127.0.0.1:9090"
+DEFAULT_URL = f"http://{HTTP}"
 DEFAULT_FILE = Path("spillway.yaml")
 MAX_REPLY = 64 * 2**20
 TIMEOUT = 10.0
@@ -48,13 +51,23 @@ def locate(url: str | None, path: Path | None) -> str:
         return url if "://" in url else f"http://{url}"
     if path is None and not DEFAULT_FILE.exists():
         return DEFAULT_URL
-    from spillway import config_file  # Loading pydantic takes longer than all the rest of these commands.
-
     try:
-        return f"http://{config_file.load(path or DEFAULT_FILE).http.address.local}"
+        data = config_file.read(path := path or DEFAULT_FILE)
+        return f"http://{(_plain_address(data) or config_file.parse(path, data).http.address).local}"
     except config_file.BadConfig as error:
         hint = "A running Spillway keeps its last good configuration; reach it with --url."
         raise click.UsageError(f"{error.message}\n{hint}") from None
+
+
+def _plain_address(data: bytes) -> Address | None:
+    """A file's http.listen, if that is beyond doubt without checking the rest, which is slow."""
+    with suppress(ValueError):
+        match document.read(data).plain():
+            case {"http": {"listen": str(listen)}}:
+                return Address.parse(listen)
+            case {"project": _} as whole if "http" not in whole and "'listen'" not in repr(whole):
+                return Address.parse(HTTP)
+    return None
 
 
 def fetch(url: str, page: str, kind: type[T], /, **query: str) -> T:

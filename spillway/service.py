@@ -13,7 +13,8 @@ import click
 
 from expander import server as expander_server
 from expander.service import Decision, Expander
-from fleet.config.servers import Address, ListenError
+from fleet.config.servers import ListenError
+from fleet.core.address import Address
 from provider import server as provider_server
 from provider.billing import PriceUpdater
 from provider.core import Provider

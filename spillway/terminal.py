@@ -1,11 +1,8 @@
 """How commands print. Colour appears only on a terminal, and never when NO_COLOR is set."""
 
-import io
 import json
 import os
-import shutil
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -91,6 +88,9 @@ def heading(text: str) -> None:
 
 def item(mark: str, text: str) -> None:
     """A mark, then text that wraps beneath itself on a terminal and stays on one line for grep."""
+    import shutil  # Here, so that a command with nothing to wrap starts sooner.
+    import textwrap
+
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNWRAPPED
     lines = textwrap.wrap(
         text, max(width - len(mark) - 2, 30), break_long_words=False, break_on_hyphens=False
@@ -108,22 +108,17 @@ def facts(labelled: Mapping[str, str]) -> None:
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A title that starts with `>` aligns its column right. Columns with nothing in them are left out."""
-    from rich.console import Console  # Here, so that a command with no table to print starts sooner.
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len  # Its Table takes a tenth of a light command's time, just to import.
 
-    grid, stacks = Table.grid(padding=(0, 2)), []
+    stacks = []
     for title, *cells in zip(columns, *rows, strict=True):
         if any(cells):
-            grid.add_column(justify="right" if title.startswith(">") else "left", no_wrap=True)
-            stacks.append(
-                Text.from_ansi("\n".join(map(_painted, [faint(title.lstrip(">").upper()), *cells])))
-            )
-    # Each column is one tall cell, which rich lays out four times as fast as a cell for each value.
-    grid.add_row(*stacks)
-    page = io.StringIO()
-    Console(file=page, width=_UNWRAPPED, height=1, color_system="standard").print(grid)
-    click.echo("\n".join(line.rstrip() for line in page.getvalue().splitlines()))
+            cells.insert(0, faint(title.lstrip(">").upper()))
+            widths = [cell_len(harmless(cell)) for cell in cells]
+            most, right = max(widths), title.startswith(">")
+            padded = zip(map(_painted, cells), [" " * (most - width) for width in widths], strict=True)
+            stacks.append([gap + cell if right else cell + gap for cell, gap in padded])
+    click.echo("\n".join("  ".join(line).rstrip() for line in zip(*stacks, strict=True)))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from fleet.config.servers import Address
+from fleet.core.address import Address
 from spillway.monitor import Monitor, NoPass
 from spillway.remote import DUMP_TYPE
 

@@ -12,7 +12,7 @@ from fleet.config.servers import Expander
 class Recorder(grpc.GenericRpcHandler):
     def __init__(self, replica):
         settings = Expander(listen=replica.address("expander"), cert_dir=replica.folder)
-        trust = grpc.ssl_channel_credentials(tls.certificate_path(settings).read_bytes())
+        trust = grpc.ssl_channel_credentials(settings.certificate_path.read_bytes())
         self.requests = []
         self.accepted = []
         """The time, method and request of each call that succeeded."""

@@ -11,12 +11,12 @@ from fleet.core.machine_types import parse_type
 
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:[a-z0-9][-a-z0-9.]{{0,252}}/)?{_WORD}"
-_TAINT = re.compile(rf"({_KEY})(?:=({_WORD})?)?:(NoSchedule|PreferNoSchedule|NoExecute)")
+_TAINT = rf"({_KEY})(?:=({_WORD})?)?:(NoSchedule|PreferNoSchedule|NoExecute)"
 
 
 def parse_taint(value: Any) -> Taint:
     text = str(value).strip()
-    match = _TAINT.fullmatch(text)
+    match = re.fullmatch(_TAINT, text)
     if not match:
         raise ValueError(
             f"{text[:80]!r} is not a taint; write key=value:Effect or key:Effect, "

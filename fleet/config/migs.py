@@ -7,8 +7,8 @@ from pydantic import PlainValidator, WithJsonSchema
 
 _LOCATION = r"(?P<location>[a-z]+(?:-[a-z]+)+[0-9]+(?:-[a-z0-9]+)?)"
 _NAME = r"(?P<name>[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?)"
-_SHORT = re.compile(rf"{_LOCATION}/{_NAME}")
-_URL = re.compile(
+_SHORT = rf"{_LOCATION}/{_NAME}"
+_URL = (
     r"(?:https://[a-z.]+/compute/[a-z0-9]+/)?(?:projects/(?P<project>[-a-z0-9.:]+)/)?"
     rf"(?:zones|regions)/{_LOCATION}/instanceGroup(?:Manager)?s/{_NAME}/?"
 )
@@ -36,7 +36,7 @@ def region_of(location: str) -> str:
 
 def parse_mig(value: Any) -> Mig:
     text = str(value).strip()[:512]
-    match = _SHORT.fullmatch(text) or _URL.fullmatch(text)
+    match = re.fullmatch(_SHORT, text) or re.fullmatch(_URL, text)
     if not match:
         raise ValueError(f"{text[:80]!r} does not name a MIG; write us-central1-a/my-group, or its URL")
     return Mig(match["location"], match["name"], match.groupdict().get("project") or "")

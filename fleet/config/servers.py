@@ -1,52 +1,19 @@
 """Where Spillway listens, and what it connects to."""
 
-import ipaddress
+import os
 import re
-from typing import Annotated, NamedTuple, Self
+from pathlib import Path
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fleet.config.fields import File, KeyFault, Section
+from fleet.core.address import HTTP, Address
 
 
 class ListenError(Exception):
     """A listener cannot start. The message gives the remedy."""
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-    """Zero asks the system for a free one."""
-
-    @classmethod
-    def parse(cls, text: str) -> "Address":
-        match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([^:]*)):([0-9]{1,5})", text.strip())
-        if not match or int(match[3]) > 65535:
-            raise ValueError(f"{text[:60]!r} is not an address; write host:port, like 127.0.0.1:8086")
-        host = match[1] or {"": "0.0.0.0", "localhost": "127.0.0.1"}.get(match[2], match[2])
-        try:
-            return cls(str(ipaddress.ip_address(host)), int(match[3]))
-        except ValueError:
-            raise ValueError(
-                f"{host[:60]!r} is not an IP address; use 127.0.0.1, or 0.0.0.0 for every interface"
-            ) from None
-
-    @property
-    def loopback(self) -> bool:
-        return ipaddress.ip_address(self.host).is_loopback
-
-    @property
-    def everywhere(self) -> bool:
-        return ipaddress.ip_address(self.host).is_unspecified
-
-    @property
-    def local(self) -> "Address":
-        """How a client on the same machine reaches it."""
-        return self._replace(host="::1" if ":" in self.host else "127.0.0.1") if self.everywhere else self
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def _url(text: str) -> str:
@@ -113,11 +80,21 @@ class Expander(Listener):
     names: tuple[Annotated[str, Field(pattern=r"^[0-9a-zA-Z:][-0-9a-zA-Z.:]{0,252}$")], ...] = ()
     """More host names or IP addresses for it, if the autoscaler dials another than the one listened on."""
 
+    @property
+    def certificate_path(self) -> Path:
+        """The file to give the autoscaler as --grpc-expander-cert."""
+        if self.tls:
+            return self.tls.cert.absolute()
+        if self.cert_dir:
+            return self.cert_dir.absolute() / "expander.crt"
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+        return state.absolute() / "spillway/expander.crt"
+
 
 class Http(Listener):
     """Health, metrics and status: all read-only."""
 
-    listen: Listen = "127.0.0.1:9090"
+    listen: Listen = HTTP
 
 
 class Gce(Section):

@@ -1,6 +1,5 @@
 """From the bytes of a configuration file to a `Config`, or to faults with a line, a key and a remedy."""
 
-import difflib
 import itertools
 from pathlib import Path
 from typing import Any, get_args
@@ -8,10 +7,11 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fleet.config import Config, document
-from fleet.config.document import ConfigError, Fault, Item, KeyPath
+from fleet.config import Config
 from fleet.config.fields import KeyFault
 from fleet.config.servers import Listener
+from fleet.core import document
+from fleet.core.document import ConfigError, Fault, Item, KeyPath
 
 _WHOLE = "{given} is not a whole number; write it with digits alone"
 _NUMBER = "{given} is not a number; write it like 0.25, with no sign of currency"
@@ -78,6 +78,8 @@ def _fault(root: Item, detail: ErrorDetails) -> Fault:
 
 
 def _unknown_key(path: KeyPath) -> str:
+    import difflib  # Here, so that a sound file is read sooner.
+
     key = str(path[-1])[:80]
     known = _keys_at(path[:-1])
     if close := difflib.get_close_matches(key.lower(), known, 1, 0.7):

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 import yaml
 
-from expander.tls import certificate_path
 from fleet.config import Config
-from fleet.config.servers import Address, Listener
+from fleet.config.servers import Listener
+from fleet.core.address import Address
 from fleet.model import ca_flags
 from spillway import config_file, needs, terminal
 
@@ -52,7 +52,7 @@ def command(
     flags = ca_flags.behaviour_flags(config, holding) | {
         "cloud-config": str(cloud_config),
         "grpc-expander-url": _dialled("expander", config.expander, host),
-        "grpc-expander-cert": str(certificate_path(config.expander)),
+        "grpc-expander-cert": str(config.expander.certificate_path),
     }
     cloud = {"address": _dialled("provider", config.provider, host)}
     if config.provider.tls:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from controllers.extender import MAX_BODY, MAX_NODES, Extender
-from fleet.config.servers import Address
+from fleet.core.address import Address
 from fleet.core.constraints import SYSTEM_PRIORITY
 from fleet.load.scoring import TOP, Ranker, spread
 from fleet.model.nodes import NodeInfo

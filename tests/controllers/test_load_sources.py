@@ -87,7 +87,7 @@ async def test_tls_is_verified_and_the_token_is_read_afresh(prometheus, tmp_path
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(tmp_path / "server.pem")
     token = tmp_path / "token"
-    load = await prometheus.start(context, token_file=token, ca_file=tls.certificate_path(settings))
+    load = await prometheus.start(context, token_file=token, ca_file=settings.certificate_path)
     meter, _ = meter_on()
     for saved, sent in [(b"one\n", "one"), (b"\xef\xbb\xbftwo\r\n", "two")]:
         token.write_bytes(saved)

@@ -48,7 +48,7 @@ async def test_a_configured_pair_is_served_and_a_mismatched_one_is_named(serve, 
     pair = {"key": tmp_path / "tls.key", "cert": tmp_path / "tls.crt"}
     for path, content in zip(pair.values(), tls.identity(elsewhere), strict=True):
         path.write_bytes(content)
-    stub = await serve(SERVICE, tls=pair, trust=tls.certificate_path(elsewhere).read_bytes())
+    stub = await serve(SERVICE, tls=pair, trust=elsewhere.certificate_path.read_bytes())
     assert await answers(stub)
     assert stub.listening.cert == pair["cert"]
     assert not (tmp_path / "expander.key").exists()
@@ -75,4 +75,4 @@ async def test_an_unusable_directory_or_a_taken_port_gets_a_remedy(serve, tmp_pa
 
 def test_the_default_place_is_the_users_state_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    assert tls.certificate_path(servers.Expander()) == tmp_path / "spillway/expander.crt"
+    assert servers.Expander().certificate_path == tmp_path / "spillway/expander.crt"

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.config import document, text
-from fleet.config.document import ConfigError
+from fleet.config import text
+from fleet.core import document
+from fleet.core.document import ConfigError
 from fleet.core.quantity import GIB
 from spillway import config_file
 

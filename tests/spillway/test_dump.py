@@ -14,8 +14,8 @@ from prometheus_client import CollectorRegistry
 
 import testkit
 from fleet import planner
-from fleet.config.servers import Address
 from fleet.core import marks
+from fleet.core.address import Address
 from fleet.load import crane
 from fleet.model.autoscaler import Command, settings
 from fleet.model.nodes import NodeInfo, Usage

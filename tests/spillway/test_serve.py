@@ -43,8 +43,7 @@ def test_a_replica_that_nobody_calls_is_well_and_shows_nothing_it_should_not(ins
     install.until(lambda: install.metric("config_valid") == 0)
     pages = "".join(install.request(page).text for page in ("/status", "/nodes", "/decisions", "/metrics"))
     assert "bad-config" in pages
-    assert "reach it with --url" in spillway("status").stderr
-    assert "the last good one is still in use" in spillway("status", "--url", install.listen["http"]).stdout
+    assert "the last good one is still in use" in spillway("status").stdout
     assert "hunter2" not in pages.lower()
     assert all({"event", "level", "timestamp"} <= line.keys() for line in install.logs())
 

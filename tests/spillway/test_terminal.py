@@ -61,9 +61,10 @@ def test_progress_is_a_few_plain_lines_in_a_log(capsys, monkeypatch):
 @pytest.mark.parametrize(
     "words", ["validate --json", "validate", "schema", "flags", "status", "explain", "dump"]
 )
-def test_a_light_command_loads_no_planner_and_rich_only_for_a_table(install, words):
+def test_a_light_command_loads_nothing_slow_that_it_can_do_without(install, words):
     command = [sys.executable, "-X", "importtime", "-m", "spillway", *words.split()]
     lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
-    heavy = loaded & {"click", "rich", "numpy", "fleet.planner"}
-    assert heavy == ({"click", "rich"} if words == "validate" else {"click"})
+    slow = {"pydantic", "importlib.metadata", "cryptography", "rich.console", "numpy", "fleet.planner"}
+    assert "click" in loaded
+    assert loaded & slow == (set() if words in ("status", "explain", "dump") else {"pydantic"})

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from fleet.config import text
-from fleet.config.document import ConfigError
 from fleet.config.pools import CLASSES
+from fleet.core.document import ConfigError
 from fleet.core.quantity import show_seconds
 
 EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
