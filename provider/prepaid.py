@@ -61,7 +61,7 @@ class Reading(NamedTuple):
 
 def read(gce: Compute, config: Config, buyers: Sequence[Buyer], now: float) -> Reading:
     """Blocks, and raises GceError."""
-    reservations = [each for each in map(reservation_of, gce.reservations()) if each]
+    reservations = sorted(filter(None, map(reservation_of, gce.reservations())), key=lambda each: each.id)
     committed = drawn_on(buyers) & stated(config, now).keys()
     if not (committed or any(buyer.may_be_in(each) for each in reservations for buyer in buyers)):
         return Reading(now, reservations)
@@ -111,7 +111,7 @@ def share_out(
             types[each.hardware.machine_type] -= taken
         committed = {key: left[key] for key in sorted(drawn_on([buyer])) if key in left}
         if reserved or usable or committed:
-            found.append((buyer.id, reserved, unreserved, sorted(each.id for each in usable), committed))
+            found.append((buyer.id, reserved, unreserved, [each.id for each in usable], committed))
     return {
         id_: Prepaid(reserved, unreserved, {name: places[name] for name in usable}, committed)
         for id_, reserved, unreserved, usable, committed in found

@@ -12,7 +12,7 @@ from sandbox.emulator.reservations import Reservation
 from sandbox.emulator.state import Call, HttpError, Json, Mig, Vm, not_found, scope_of
 
 T = TypeVar("T")
-Zonal = TypeVar("Zonal", Vm, Reservation)
+Zonal = TypeVar("Zonal", bound=Vm | Reservation)
 PAGE = 500
 
 _AT = r"(?P<scope>(?:zones|regions)/(?P<location>[^/]+))"
@@ -77,7 +77,7 @@ class _Request(NamedTuple):
 
 class Api:
     def __init__(self, cloud: Cloud) -> None:
-        self.cloud: Cloud = cloud
+        self.cloud = cloud
         self._answered: dict[str, tuple[float, Reply]] = {}
 
     def handle(self, verb: str, url: str, body: bytes = b"") -> Reply:

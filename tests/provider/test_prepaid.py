@@ -169,11 +169,22 @@ def test_a_reservation_that_other_vms_fill_pays_for_none_of_ours():
     assert (free(rig), saving(rig, *ours)) == (0, pytest.approx(2 * rig.group(A).machine.price))
 
 
-def test_a_place_that_a_running_vm_may_yet_get_is_not_offered_to_its_successor():
+def test_a_stockout_spares_reserved_vms_and_a_named_reservation_allows_no_more():
+    rig = Rig()
+    rig.cloud.add_reservation(HELD, N2, 1, specific=True)
+    assert len(rig.cloud.add_mig(A, NAMING, 2).running) == 1
+    rig.cloud.stock_out()
+    rig.cloud.add_reservation("us-central1-b/open", N2, 1)
+    assert len(rig.cloud.add_mig(B, N2, 2).running) == 1
+
+
+@pytest.mark.parametrize("reassigns", [False, True])
+def test_a_place_that_a_running_vm_may_yet_get_is_not_offered_to_its_successor(reassigns):
     rig = started(size=2, held=1)
+    rig.cloud.reassigns = reassigns
     rig.cloud.resize(A, 1)
     rig.run(70)
-    assert (rig.cloud.reservations[HELD].in_use, free(rig)) == (0, 0)
+    assert (rig.cloud.reservations[HELD].in_use, free(rig)) == (reassigns, 0)
 
 
 def test_a_reservation_that_turns_a_vm_away_is_not_tried_again_and_again():

@@ -44,7 +44,7 @@ def test_it_says_who_can_use_a_reservation_and_what_stops_a_near_match(install, 
         "us-central1-b/ice", {"machineType": "e2-standard-8", "minCpuPlatform": "X"}, 1
     )
     install.cloud.add_reservation("us-central1-c/unrelated", "c3-standard-4", 1)
-    usable, named, ice = findings().splitlines()
+    named, usable, ice = findings().splitlines()
     assert "us-central1-a/open has room for 3 of its 3 VMs, which us-central1-a/small can use" in usable
     assert "cannot use -> to use it, match its reservation affinity" in named
     assert "us-central1-b/large cannot use -> to use it, match its minimum CPU platform" in ice

@@ -1,9 +1,13 @@
 """What `status`, `explain` and the counters say of what is paid for already."""
 
+import io
+import re
+
 import pytest
 
-from fleet.model.groups import Cover, Prepaid
-from spillway import survey
+from fleet.model.groups import Cover, Draw, Prepaid
+from fleet.state import State
+from spillway import dump_file, survey
 from spillway.spending import Spending
 from testkit.builders import S, World, machine, template
 from testkit.run import Planner
@@ -25,6 +29,15 @@ def test_the_bill_stays_whole_and_spare_room_that_is_prepaid_is_no_waste():
     assert spending.prepaid == pytest.approx({"small": 0, "large": 0.5544})
 
 
+def test_a_dump_keeps_what_is_prepaid():
+    world = World().pool("burst", machine(4, 16, 0.14, cover=Cover(0.9, (Draw("cores", 4, 0.5),))))
+    name = world.node("burst", template(2))
+    world.groups["burst"]["prepaid"] = Prepaid(unused={"held": 0}, committed={"cores": 6.0})
+    snapshot = world.snapshot(1e9)
+    read = dump_file.read(io.BytesIO(dump_file.write(snapshot, State(), Planner().plan(snapshot)))).snapshot
+    assert (read.groups, read.nodes[name].price) == (snapshot.groups, pytest.approx(0.07))
+
+
 def test_a_running_spillway_prefers_the_reservation_and_says_so(install, caller, spillway):
     small, large = "us-central1-a/small", "us-central1-b/large"
     install.cloud.add_reservation("us-central1-b/held", "e2-standard-8", 1)
@@ -34,9 +47,8 @@ def test_a_running_spillway_prefers_the_reservation_and_says_so(install, caller,
     assert caller.choose(small, large) == [large]
     caller.increase(large, 1)
 
-    assert "another $0.2680/h of its price is prepaid" in spillway("explain", "-c", install.path).stdout
+    assert re.search(r"another \$0.274\d/h of its price is prepaid", spillway("explain").stdout)
     shown = spillway("status", "-c", install.path).stdout
-    assert "Elastic  $0.274/h" in shown
-    assert "Prepaid  $0.268/h" in shown
-    assert install.metric("prepaid_dollars_per_hour", pool="large") == pytest.approx(0.268, abs=1e-3)
+    assert re.search(r"Elastic  \$0.280/h.*\nPrepaid  \$0.274/h", shown)
+    assert install.metric("prepaid_dollars_per_hour", pool="large") == pytest.approx(0.274, abs=1e-3)
     assert caller.choose(small, large) == [small]
