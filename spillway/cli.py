@@ -15,6 +15,7 @@ SECTIONS = {
         "assess": "Say what it would save on a cluster as it is now. Read-only.",
         "record": "Write a cluster's history to a trace, as it happens. Read-only.",
         "simulate": "Compare its bill with the stock autoscaler's, on a trace or on Prometheus's history.",
+        "recommend": "Find the machine types that would cut the bill, and write what creates them.",
     },
     "Set it up": {
         "init": "Write a configuration from a project's MIGs.",

@@ -71,6 +71,7 @@ class Monitor:
         self.spending = Spending()
         self.later: list[str] = []
         """In a dry run, the swaps and moves that would follow."""
+        self.pool_hint: report.PoolHint | None = None
 
     def own_notices(self) -> list[Notice]:
         """All but the cluster's."""
@@ -95,6 +96,7 @@ class Monitor:
             notice_counts=dict(Counter(notice.code for notice in notices)),
             would=_shortened(_would(pools, seen), self.later) if self.dry_run else [],
             controls=survey.controls(config, self.provider.groups(), seen, now),
+            pool_hint=self.pool_hint,
         )
 
     def nodes(self, name: str = "", pool: str = "", kind: str = "", causes: bool = False) -> report.Nodes:

@@ -193,6 +193,19 @@ class Controls(Struct):
     outdated_total: int = 0
 
 
+class PoolHint(Struct):
+    """A pool that would cut the elastic bill by over a tenth, by an estimate."""
+
+    machine_type: str
+    spot: bool
+    like: str
+    """The pool that it would be modelled on."""
+    saving: float
+    share: float
+    period: float
+    """The seconds that the estimate looks back on."""
+
+
 class Status(Struct):
     version: str
     at: float
@@ -209,3 +222,4 @@ class Status(Struct):
     would: list[str]
     """In a dry run, what a real one would do now."""
     controls: Controls = field(default_factory=Controls)
+    pool_hint: PoolHint | None = None

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 NARRATE_EVERY = 2.0
 FORESEE_EVERY = 10.0
+HINT_EVERY = 30.0
 
 
 async def run(reloader: Reloader, dry_run: bool) -> None:
@@ -69,6 +70,7 @@ class _Service:
             ports = await self._listen(parts)
             if self._monitor.steering:
                 await parts.enter_async_context(self._running(self._monitor.steering.run()))
+                await parts.enter_async_context(self._running(self._hint()))
             await parts.enter_async_context(self._running(self._follow_config()))
             await parts.enter_async_context(self._running(self._count()))
             parts.enter_context(self._prices.running())
@@ -150,6 +152,20 @@ class _Service:
             except Exception:  # A counter is no reason to stop scaling.
                 log.exception("the counters of dollars have missed a step")
             await asyncio.sleep(spending.EVERY)
+
+    async def _hint(self) -> None:
+        from spillway.recommend.hint import Hints
+
+        hints, steering = Hints(), self._monitor.steering
+        while steering:
+            try:
+                if last := steering.controllers.last:
+                    await asyncio.to_thread(hints.observe, last.snapshot)
+                    self._monitor.pool_hint = hints.latest
+            except Exception:  # A hint is no reason to stop scaling.
+                log.exception("the search for a better pool failed")
+            last = None  # A snapshot is large, and by the next turn there are newer ones.
+            await asyncio.sleep(HINT_EVERY)
 
     async def _foresee(self) -> None:
         """It runs for a fifth of the time at most."""

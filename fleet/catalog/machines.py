@@ -4,8 +4,8 @@ Where the kubelet's reservations are not declared, GKE's are assumed. They are o
 is not promised room that it will not find.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from math import inf
 
 from fleet.catalog import quotas
@@ -25,6 +25,7 @@ from fleet.model.groups import Machine
 DEFAULT_REGION = "us-central1"
 """For a machine that is in no zone, as in a benchmark."""
 DEFAULT_BOOT_DISK = Disk("pd-balanced", 100)
+FAMILY_LABEL = "cloud.google.com/machine-family"
 
 # (size of the tier, share of it that is reserved)
 _CPU_TIERS = ((1000, 0.06), (1000, 0.01), (2000, 0.005), (inf, 0.0025))
@@ -121,7 +122,50 @@ def machine_of(
         price_sources=quote.sources,
         unneeded_time=kubelet.unneeded_time,
         drain_threshold=kubelet.drain_threshold,
+        disks=tuple([(kind, gib) for kind, gib in vm.disks]),
     )
+
+
+def vm_of(machine: Machine, zone: str) -> Vm:
+    """Raises ValueError if the name of its type does not tell its size."""
+    disks = tuple([Disk(*disk) for disk in machine.disks]) or (DEFAULT_BOOT_DISK,)
+    gpus, addresses = (machine.quota.get(key, 0) for key in ("GPUS_ALL_REGIONS", "IN_USE_ADDRESSES"))
+    return Vm(parse_type(machine.type), zone, machine.spot, machine.gpu_type, gpus, disks, None, addresses)
+
+
+def resizer(like: Machine, zone: str, prices: Prices) -> Callable[[MachineType], Machine]:
+    """Gives the node that another machine type would be, if its VM were otherwise made as `like`'s is.
+
+    It differs from the formulas and the list prices as `like` does. A kubelet that reserves clearly less
+    than GKE's is taken to reserve the same on any machine. Raises ValueError as `vm_of` does.
+    """
+    vm, kubelet, unstated = vm_of(like, zone), Kubelet(), Template()
+    listed = machine_of(vm, kubelet, unstated, prices, None)
+    reserved, usual = (each.capacity.minus(each.allocatable) for each in (like, listed))
+
+    def resized(of: MachineType) -> Machine:
+        new = machine_of(replace(vm, type=of, gpus=of.gpus or vm.gpus), kubelet, unstated, prices, None)
+        capacity, allocatable = list(like.capacity), list(like.allocatable)
+        for k in range(3):
+            capacity[k] = new.capacity[k] * like.capacity[k] // (listed.capacity[k] or 1)
+            growth = new.capacity[k] - new.allocatable[k] - usual[k]
+            allocatable[k] = max(0, capacity[k] - reserved[k] - growth * (reserved[k] >= 0.9 * usual[k]))
+        labels = {key: of.name if value == like.type else value for key, value in like.labels.items()}
+        if FAMILY_LABEL in labels:
+            labels[FAMILY_LABEL] = of.family
+        return replace(
+            like,
+            type=of.name,
+            capacity=Resources(*capacity),
+            allocatable=Resources(*allocatable),
+            price=new.price * like.price / listed.price,
+            estimated=new.estimated,
+            labels=labels,
+            quota=new.quota,
+            cover=new.cover,
+        )
+
+    return resized
 
 
 def offline_machine(config: Config, pool: Pool, zone: str = "") -> Machine:

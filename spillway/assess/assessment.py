@@ -49,7 +49,7 @@ _GOES = {
 
 def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[], bool]) -> Assessment:
     """`stop` says that time is up."""
-    start = _snapshot(reading, inventory)
+    start = snapshot_of(reading, inventory)
     hurry = len(start.elastic) > UNHURRIED_NODES
     if unswapped := len(start.elastic) > SWAPPING_NODES and start.config.features.replace:
         config = changed(start.config, features=changed(start.config.features, replace=False))
@@ -103,7 +103,7 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     )
 
 
-def _snapshot(reading: Reading, inventory: Inventory) -> Snapshot:
+def snapshot_of(reading: Reading, inventory: Inventory) -> Snapshot:
     nodes = dict(reading.cluster.nodes)
     for name, info in nodes.items():
         if (known_as := pools.identity(info.node)) != info.node.provider_id:

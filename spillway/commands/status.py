@@ -90,6 +90,12 @@ def _show_summary(status: report.Status) -> None:
     if bill.waste is not None and bill.floor is not None and bill.elastic:
         against = f"  {bill.waste / bill.elastic:.0%} of it; a perfect fit would cost {dollars(bill.floor)}/h"
         say("Waste    ", strong(f"{dollars(bill.waste)}/h"), faint(against))
+    if hint := status.pool_hint:
+        kind = f"a pool of {hint.machine_type}{' Spot' * hint.spot}, otherwise like {hint.like},"
+        saving = f"about {hint.share:.0%}, ${hint.saving * HOURS_A_MONTH:,.0f} a month"
+        period = show_seconds(round(hint.period / 600) * 600)
+        basis = f"  estimated over {period}; check it with `spillway recommend`"
+        say("Hint     ", f"{kind} would save ", strong(saving), faint(basis))
     if bill.fixed:
         say(f"Fixed    {dollars(bill.fixed)}/h")
     if sources := status.prices.sources:

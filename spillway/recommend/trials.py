@@ -1,0 +1,189 @@
+"""Spillway's own planner, simulated with some pools added: over a trace, or on a cluster as it stands."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from fleet.config import Config
+from fleet.core.quantity import HOUR
+from fleet.core.resources import NOTHING, total
+from fleet.model.nodes import NodeInfo
+from fleet.scheduling.allocatable import next_nodes
+from fleet.state import State
+from simulator import summary
+from simulator.engine import Simulation
+from simulator.estate import Estate
+from simulator.pace import Pace, pace_for
+from simulator.production import Spillway
+from spillway.assess import assessment
+from spillway.assess.at_rest import changed
+from spillway.assess.pools import Inventory
+from spillway.assess.reading import Reading
+from spillway.recommend import today
+from spillway.recommend.result import Figures
+from spillway.recommend.today import Supply, Today
+from spillway.terminal import counted
+
+MOMENTS = 24
+MOST_NODES = 100
+"""Of a cluster with more elastic nodes, an even sample of about so many is simulated."""
+ENOUGH_DAYS = 7
+
+
+class Addition(NamedTuple):
+    supply: Supply
+    like: Supply
+
+
+class Trial(NamedTuple):
+    figures: Figures
+    peaks: Counter[str]
+    """The most nodes that each pool had."""
+
+
+class Trials(Protocol):
+    today: Today
+    hours: float | None
+    scale: float
+    """What the whole is to the part that `today` describes."""
+    warnings: list[str]
+    assumptions: list[str]
+
+    def run(self, added: Sequence[Addition], progress: Callable[[float], None]) -> Trial: ...
+
+
+class OnTrace:
+    def __init__(self, simulation: Simulation, interval: float | None = None) -> None:
+        estate, trace = simulation.estate, simulation.trace
+        self.warnings, self.assumptions, self.scale = list[str](), list[str](), 1.0
+        self.assumptions += [note for note in estate.notes if "spillway policy" not in note]
+        if simulation.misfits:
+            self.warnings.append(
+                f"Left out, as they fit no pool: {summary.describe_misfits(simulation.misfits)}."
+            )
+        if estate.changes:
+            latest = {group.id: group for group in (*estate.groups, *(group for _, group in estate.changes))}
+            simulation = Simulation(trace, replace(estate, groups=tuple(latest.values()), changes=()))
+            self.assumptions.append("A pool whose machine type changed has its latest one throughout.")
+        self._simulation, self.today = simulation, today.of_trace(simulation, MOMENTS)
+        self._pace = pace_for(trace) if interval is None else Pace(interval, rests=True)
+        self._span = (trace.end - trace.start) / HOUR
+        self.hours: float | None = self._span
+        if self._span < 24 * ENOUGH_DAYS:
+            self.warnings.append("The trace is under a week long, which is little to base a commitment on.")
+        if trace.past is None:
+            self.assumptions.append(
+                "A CSV file has no DaemonSets. Add their requests to a custom type that just fits its pods."
+            )
+        if self._pace.interval:
+            self.assumptions.append(f"Spillway plans every {self._pace.interval:g} s; see --plan-every.")
+
+    def run(self, added: Sequence[Addition], progress: Callable[[float], None]) -> Trial:
+        base = self._simulation
+        simulation = Simulation(base.trace, extended(base.estate, added))
+        simulation.script, simulation.floor_by_time = base.script, base.floor_by_time
+        got = simulation.run(Spillway(simulation.estate.config, pace=self._pace), progress)
+        sizes, peaks = Counter[str](), Counter[str]()
+        starts, ends = (
+            [(lease[at], step, lease.pool) for lease in got.leases] for at, step in ((1, 1), (2, -1))
+        )
+        for _, step, pool in sorted(starts + ends):
+            sizes[pool] += step
+            peaks[pool] = max(peaks[pool], sizes[pool])
+        cost = got.cost / self._span
+        return Trial(Figures(cost, got.moves, got.downtime, got.wait_mean, unrun=got.unrun), peaks)
+
+
+def extended(estate: Estate, added: Sequence[Addition]) -> Estate:
+    likes = {each.supply.pool.name: each.like.pool.name for each in added}
+    return replace(
+        estate,
+        config=_with_pools(estate.config, added),
+        groups=(*estate.groups, *(group for each in added for group in each.supply.groups)),
+        daemons={
+            **estate.daemons,
+            **{n: estate.daemons[of] for n, of in likes.items() if of in estate.daemons},
+        },
+        warm_up={
+            **estate.warm_up,
+            **{n: estate.warm_up[of] for n, of in likes.items() if of in estate.warm_up},
+        },
+    )
+
+
+class OnCluster:
+    def __init__(self, reading: Reading, inventory: Inventory, time_limit: float) -> None:
+        """`time_limit` is the CPU time for each simulation."""
+        self.warnings, self.assumptions = list(reading.warnings), [inventory.basis, *inventory.notes[1:]]
+        self.hours: float | None = None
+        self._limit, whole = time_limit, assessment.snapshot_of(reading, inventory)
+        self._next = next_nodes(whole, State())
+        infos, pending = (
+            list(whole.nodes.values()),
+            [p for p in whole.pending if self._next.takers(p.template)],
+        )
+        self.scale = 1.0
+        if (stride := math.ceil(len(whole.elastic) / MOST_NODES)) > 1:
+            infos.sort(key=lambda info: (info.group_id, info.demand))
+            infos, pending = infos[stride // 2 :: stride], pending[stride // 2 :: stride]
+            self.scale = sum(i.price for i in whole.elastic) / (sum(i.price for i in infos) or 1)
+            pools = tuple(changed(pool, min=pool.min // stride) for pool in inventory.config.pools)
+            inventory = inventory._replace(config=changed(inventory.config, pools=pools, headroom=()))
+            self.assumptions.append(f"One node in {stride} is simulated, and the figures are scaled up.")
+        # Spillway never moves a running Job, but it does choose the machines for the next ones.
+        gone = {info.name for info in infos if info.elastic and _runs_only_jobs(info)}
+        for info in (info for info in infos if info.name in gone):
+            pending += [msgspec.structs.replace(pod, node="", unschedulable=True) for pod in info.evictees]
+        if gone:
+            self.assumptions.append(
+                f"The Jobs that have {counted(len(gone), 'node')} to themselves start anew."
+            )
+        nodes = {info.name: reading.cluster.nodes[info.name] for info in infos if info.name not in gone}
+        cluster = replace(reading.cluster, nodes=nodes, pending=tuple(pending))
+        self._reading, self._inventory = reading._replace(cluster=cluster), inventory
+        self.today = today.of_cluster(assessment.snapshot_of(self._reading, inventory), self._next)
+        self.assumptions.append("Demand stays as it is now, and each row starts from the nodes that run now.")
+        self.warnings.append(
+            "One moment shows no peaks or troughs. Give a history, with --prometheus or --trace, "
+            "before you buy a commitment."
+        )
+
+    def run(self, added: Sequence[Addition], progress: Callable[[float], None]) -> Trial:
+        groups = list(self._inventory.groups)
+        for supply, like in added:
+            # The planner learns of static pods from a group's real nodes, and a new group has none.
+            pods = self._next.by_group[like.groups[0].id].pods
+            static = total([NOTHING, *(pod.template.requests for pod in pods if pod.template.mirror)])
+            for group in supply.groups:
+                assert group.machine is not None
+                machine = replace(group.machine, allocatable=group.machine.allocatable.minus(static))
+                groups.append(replace(group, machine=machine))
+        inventory = self._inventory._replace(config=_with_pools(self._inventory.config, added), groups=groups)
+        began = time.process_time()
+
+        def stop() -> bool:
+            progress(min(1.0, spent := (time.process_time() - began) / self._limit))
+            return spent > 1
+
+        found = assessment.assess(self._reading, inventory, "", stop)
+        late = "Time ran out before a simulation settled, so the savings are rough. Raise --time-limit."
+        self.warnings += [late] * (not found.settled and late not in self.warnings)
+        cost = (found.cost_per_hour.achievable - found.cost_per_hour.fixed) * self.scale
+        moves, gaps = sum(row.moves for row in found.workloads), sum(row.gap for row in found.workloads)
+        peaks = Counter[str]()
+        for row in found.pools:
+            peaks[row.name] += math.ceil(row.nodes.achievable * self.scale)
+        return Trial(Figures(cost, round(moves * self.scale), gaps=round(gaps * self.scale)), peaks)
+
+
+def _runs_only_jobs(info: NodeInfo) -> bool:
+    return bool(info.evictees) and all(pod.template.job for pod in info.evictees)
+
+
+def _with_pools(config: Config, added: Sequence[Addition]) -> Config:
+    return changed(config, pools=(*config.pools, *(each.supply.pool for each in added)))
