@@ -54,6 +54,7 @@ def without_serve(config, nodes, folder):
     init = ["init", "-o", "-", "--project", config["project"]]
     return {
         "--help": ["--help"],
+        "--version": ["--version"],
         "validate": ["validate"],
         "schema": ["schema"],
         "flags": ["flags"],

@@ -10,7 +10,7 @@ from fleet.config import text
 from fleet.core import document
 from fleet.core.document import ConfigError
 from fleet.core.quantity import GIB
-from spillway import config_file
+from spillway import config_file, config_schema
 
 GOOD = """\
 project: acme-prod
@@ -241,7 +241,8 @@ def test_an_unreadable_file_is_named(spillway, path):
 
 
 def test_the_published_schema_is_current(spillway):
-    assert spillway("schema").stdout == SCHEMA.read_text(), f"run: spillway schema > {SCHEMA}"
+    assert SCHEMA.read_text() == config_schema.text(), "run: uv run python -m spillway.config_schema"
+    assert spillway("schema").stdout == SCHEMA.read_text()
 
 
 def test_the_schema_gives_defaults_as_they_are_typed(spillway):

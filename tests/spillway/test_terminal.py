@@ -67,4 +67,4 @@ def test_a_light_command_loads_nothing_slow_that_it_can_do_without(install, word
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     slow = {"pydantic", "importlib.metadata", "cryptography", "rich.console", "numpy", "fleet.planner"}
     assert "click" in loaded
-    assert loaded & slow == (set() if words in ("status", "explain", "dump") else {"pydantic"})
+    assert loaded & slow == (set() if words in ("schema", "status", "explain", "dump") else {"pydantic"})
