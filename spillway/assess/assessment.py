@@ -4,18 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import takewhile
 
 import msgspec
 
 from fleet.catalog import from_nodes
 from fleet.model.groups import Machine
-from fleet.model.nodes import NodeInfo
+from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.reasons import BLOCKED, Reason
 from fleet.model.snapshot import Snapshot
-from spillway.assess import blockers, pools
-from spillway.assess.at_rest import changed
+from fleet.scheduling.compatibility import is_spot
+from simulator.typical import typical
+from spillway.assess import blockers, pools, sample
 from spillway.assess.blockers import Cause
-from spillway.assess.forward import Forward
+from spillway.assess.forward import Forward, Searches
 from spillway.assess.pools import Inventory
 from spillway.assess.reading import Reading
 from spillway.assess.result import (
@@ -28,15 +30,17 @@ from spillway.assess.result import (
     PoolRow,
     WorkloadRow,
 )
-from spillway.terminal import counted
+from spillway.terminal import counted, dollars
 
 UNHURRIED_NODES = 20
 """With more elastic nodes, waits and turns are skipped. They order the moves, and cost a pass each."""
-MOST_RUNS, RUN_PODS = 5, 1000
+MOST_RUNS, RUN_PODS = 9, 1000
 """Chance decides a node or two, which matters in a small cluster. That is settled several times, with about
-so many pods in all, and the dearest outcome stands."""
-SWAPPING_NODES = 1000
-"""With more, swaps are left out. Each takes two passes, so there would be time for too few to matter."""
+so many pods in all, and the typical outcome stands."""
+SWAP_NODES, FEWEST_SEARCHES = 15_000, 20
+"""Swaps are sought in passes over so many nodes in all, unless those are too few. The rest are sampled."""
+QUICK_NODES = 150
+"""A larger cluster gets more time. It needs more searches too, since each tries only a few of its nodes."""
 
 _GOES = {
     Reason.EMPTY: "it is empty",
@@ -51,19 +55,6 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     """`stop` says that time is up."""
     start = snapshot_of(reading, inventory)
     hurry = len(start.elastic) > UNHURRIED_NODES
-    if unswapped := len(start.elastic) > SWAPPING_NODES and start.config.features.replace:
-        config = changed(start.config, features=changed(start.config.features, replace=False))
-        start = Snapshot(config, start.given_groups, start.cluster, start.now)
-    forward = Forward(start, hurry)
-    settled, runs = forward.run(stop), min(MOST_RUNS, RUN_PODS // (start.replicas.total() or 1))
-    for seed in range(1, runs if settled and not hurry else 0):
-        if (other := Forward(start, seed=seed)).run(stop):
-            forward = max(
-                forward, other, key=lambda each: round(sum(i.price for i in each.snapshot.elastic), 6)
-            )
-    end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
-    further = Forward(blockers.remedied(end), hurry) if any(causes.values()) and not stop() else None
-    finished = further.run(stop) if further else not any(causes.values())
 
     def machine(info: NodeInfo) -> Machine | None:
         return inventory.machines.get(info.name, info.machine)
@@ -71,15 +62,34 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     def bill(snapshot: Snapshot) -> float:
         return round(sum(of.price for of in map(machine, snapshot.nodes.values()) if of), 6)
 
+    passes = SWAP_NODES // len(start.nodes)
+    searches = Searches(passes * (passes >= FEWEST_SEARCHES))
+    patient = searches._replace(in_vain=FEWEST_SEARCHES * (len(start.nodes) > QUICK_NODES))
+    runs = [Forward(start, hurry, searches=patient)]
+    settled, most = runs[0].run(stop), min(MOST_RUNS, RUN_PODS // (start.replicas.total() or 1))
+    others = (Forward(start, seed=seed) for seed in range(1, most if settled and not hurry else 0))
+    runs += takewhile(lambda other: other.run(stop), others)
+    forward = typical(runs, lambda run: bill(run.snapshot))
+    end, causes = forward.snapshot, blockers.causes(forward.snapshot, forward.plan)
+    swaps = sample.swaps(end, stop) if forward.unswapped and settled else sample.Estimate(0, [])
+    blocked = any(causes.values())
+    further = Forward(blockers.remedied(end), hurry, searches=searches) if blocked and not stop() else None
+    finished = further.run(stop) if further else not blocked
+
     best = further.snapshot if further else end
     if bill(best) >= bill(end) or all(name in best.nodes for name in causes if causes[name]):
         best = end  # No remedy can be credited with it.
     nodes = list(_nodes(start, forward, machine))
     fixed = round(sum(row.cost_per_hour for row in nodes if row.kind != "elastic"), 6)
     warnings = [*reading.warnings, *_warnings(start, end, inventory)]
-    if unswapped:
+    sampled, bills = round(swaps.saving, 6), [bill(run.snapshot) for run in runs]
+    # A node that a remedy frees might have been swapped too, which must not count twice.
+    remedies = (bill(end) - bill(best)) * (1 - sampled / (bill(end) - fixed or 1))
+    achievable, least, dearest = (round(each - sampled, 6) for each in (bill(end), min(bills), max(bills)))
+    if swaps.changes:
         warnings.append(
-            "In a cluster this large, swaps for cheaper machines are left out. They may save more."
+            f"Of the saving, {dollars(sampled)} an hour is for swaps to cheaper machines, estimated from a "
+            f"sample of {swaps.sampled:,} nodes. The lists of nodes and workloads leave those swaps out."
         )
     if not (settled and finished):
         what = "the remedies" if settled else "Spillway"
@@ -91,12 +101,12 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
         source,
         f"{datetime.fromtimestamp(reading.at, UTC):%Y-%m-%dT%H:%M:%SZ}",
         settled,
-        Cost(bill(start), bill(end), bill(best), fixed),
+        Cost(bill(start), achievable, round(achievable - remedies, 6), fixed, (least, dearest), sampled),
         inventory.basis,
-        _pools(nodes),
+        _pools(nodes, swaps),
         nodes,
         _workloads(start, forward, machine),
-        _blockers(forward, causes, best, bill(end) - bill(best)),
+        _blockers(forward, causes, best, remedies),
         [Missing(kinds, assumed) for assumed, kinds in missing.items()],
         warnings,
         [*inventory.notes, *_assumptions(start, inventory)],
@@ -126,7 +136,7 @@ def _nodes(
             name,
             info.pool.name if info.pool else from_nodes.pool_name(info.node),
             info.pool.kind if info.pool else "unmanaged",
-            of.type + f" + {of.gpu_type}" * bool(of.gpu_type) if of else "",
+            _described(of),
             bool(of and of.spot),
             from_nodes.zone_of(info.node),
             round(of.price, 6) if of else 0.0,
@@ -137,15 +147,28 @@ def _nodes(
         )
 
 
-def _pools(nodes: list[NodeRow]) -> list[PoolRow]:
-    alike = defaultdict[tuple[str, str, str, bool], list[NodeRow]](list)
-    for row in nodes:
-        alike[row.pool, row.kind, row.machine, row.spot].append(row)
-    found = []
-    for key, rows in alike.items():
-        sides = [[row.cost_per_hour for row in rows if row.outcome != other] for other in ("new", "goes")]
-        found.append(PoolRow(*key, Change(*map(len, sides)), Change(*(round(sum(s), 6) for s in sides))))
-    return sorted(found, key=lambda row: (row.kind, -row.cost_per_hour.now, row.name, row.machine))
+def _described(of: Machine | None) -> str:
+    return of.type + f" + {of.gpu_type}" * bool(of.gpu_type) if of else ""
+
+
+def _pools(nodes: list[NodeRow], swaps: sample.Estimate) -> list[PoolRow]:
+    found = dict[tuple[str, str, str, bool], PoolRow]()
+
+    def add(key: tuple[str, str, str, bool], price: float, now: int, achievable: float) -> None:
+        row = found.setdefault(key, PoolRow(*key, Change(0, 0), Change(0, 0)))
+        for change, each in ((row.nodes, 1), (row.cost_per_hour, price)):
+            change.now, change.achievable = change.now + now * each, change.achievable + achievable * each
+
+    for node in nodes:
+        key = node.pool, node.kind, node.machine, node.spot
+        add(key, node.cost_per_hour, node.outcome != "new", node.outcome != "goes")
+    for info, count in swaps.changes:
+        add((pool_of(info).name, "elastic", _described(info.machine), is_spot(info)), info.price, 0, count)
+    for row in found.values():
+        cost = row.cost_per_hour
+        row.nodes.achievable = max(0, round(row.nodes.achievable))
+        cost.now, cost.achievable = round(cost.now, 6), max(0.0, round(cost.achievable, 6))
+    return sorted(found.values(), key=lambda row: (row.kind, -row.cost_per_hour.now, row.name, row.machine))
 
 
 def _workloads(

@@ -6,6 +6,7 @@ planner never sees a move under way, so it is not slowed, as it would be for som
 """
 
 import itertools
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -26,7 +27,7 @@ from fleet.scale_up import forecast
 from fleet.scale_up.bounds import bounds
 from fleet.scheduling.simulation import Simulation
 from fleet.state import NEVER, Churn, State, Timers
-from spillway.assess.at_rest import at_rest
+from spillway.assess.at_rest import at_rest, changed
 
 TICK = 15.0
 """Seconds between passes, at least."""
@@ -67,18 +68,38 @@ class Step(NamedTuple):
     moves: list[Moved]
 
 
+class Searches(NamedTuple):
+    """Passes that look for a swap, in a hurry."""
+
+    most: float = math.inf
+    in_vain: int = 0
+    """It goes on for at least so many after the last change."""
+
+
 class Forward:
     """`snapshot` and `plan` are always the latest. In a hurry, every wait that could be cut short is.
 
     With a `seed`, moved pods reach the scheduler in a random order, and not the largest first.
+    `replicas` are those of the whole cluster, if the snapshot has only a part of it.
     """
 
-    def __init__(self, snapshot: Snapshot, hurry: bool = False, seed: int = 0) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        hurry: bool = False,
+        seed: int = 0,
+        searches: Searches = Searches(),  # noqa: B008
+        replicas: Counter[str] | None = None,
+    ) -> None:
         self.snapshot, self.plan, self.steps = at_rest(snapshot), Plan(), list[Step]()
         self._hurry, self._state, self._serial = hurry, State(hurried=hurry), itertools.count(1)
         self._nodes, self._pending = dict(self.snapshot.cluster.nodes), self.snapshot.cluster.pending
         self._swapping, self._random = False, random.Random(seed) if seed else None
         self._groups = {group.id: group for group in self.snapshot.given_groups}
+        self._replicas, (self._searches, self._in_vain) = replicas, searches
+        self.unswapped = False
+        """Whether it has run out of searches."""
+        self._advance(self.snapshot.now)
 
     def run(self, stop: Callable[[], bool] = lambda: False) -> bool:
         """Whether it settled. `stop` is asked before each pass but the first."""
@@ -96,13 +117,23 @@ class Forward:
                 quiet += 1
                 soonest = now + max(QUIET * self._hurry, TICK, (now - changed_at) / 4)
                 then = now + TICK if self._state.swaps else min(max(soonest, self.plan.wake_at), now + QUIET)
-            cluster = replace(self.snapshot.cluster, nodes=dict(self._nodes), pending=self._pending)
-            self.snapshot = Snapshot(self.snapshot.config, list(self._groups.values()), cluster, then)
+            self._advance(then)
             if stop():
                 return False
 
+    def _advance(self, now: float) -> None:
+        config = self.snapshot.config
+        if self._hurry and self._searches <= 0 and config.features.replace and self.snapshot.elastic:
+            config, self.unswapped = changed(config, features=changed(config.features, replace=False)), True
+        cluster = replace(self.snapshot.cluster, nodes=dict(self._nodes), pending=self._pending)
+        self.snapshot = Snapshot(config, list(self._groups.values()), cluster, now)
+        if self._replicas:
+            self.snapshot.replicas = self._replicas
+
     def _has_rested(self, passes: int, seconds: float) -> bool:
         if any(decision.code in _WAITING for decision in self.plan.nodes.values()):
+            return False
+        if self._hurry and self.snapshot.config.features.replace and passes < self._in_vain:
             return False
         if self._hurry:
             return passes >= FEWEST_PASSES and (
@@ -118,6 +149,7 @@ class Forward:
             state.timers[info.name] = replace(timers, unneeded=past, underused=past if quiet > 1 else NEVER)
         state.churn = Churn()
         self._swapping = self._swapping or quiet > 0
+        self._searches -= self._swapping
         state.offered = dict.fromkeys(state.timers, past) if self._swapping else {}
         state.searched_at, state.ripe_at = past if self._swapping else self.snapshot.now, NEVER
 

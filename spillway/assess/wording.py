@@ -34,8 +34,8 @@ def headline(found: Assessment) -> str:
 
 def bills(found: Assessment) -> Table:
     cost = found.cost_per_hour
-    counts = [f"{sum(row.outcome != other for row in found.nodes):,}" for other in ("new", "goes")]
-    rows = [("Now", counts[0], cost.now), ("With Spillway", counts[1], cost.achievable)]
+    now, then = sum(row.nodes.now for row in found.pools), sum(row.nodes.achievable for row in found.pools)
+    rows = [("Now", f"{now:,}", cost.now), ("With Spillway", f"{then:,}", cost.achievable)]
     if cost.with_remedies < cost.achievable:
         rows.append(("With the remedies too", "", cost.with_remedies))
     cells = [(name, nodes, dollars(bill), monthly(bill)) for name, nodes, bill in rows]
@@ -117,4 +117,8 @@ def blockers(found: Assessment) -> Table:
 
 def assumptions(found: Assessment) -> list[str]:
     missing = (f"No {', '.join(each.kinds)} were seen. Assumed: {each.assumed}." for each in found.missing)
-    return [*missing, *found.assumptions]
+    least, most = map(monthly, found.cost_per_hour.achievable_range)
+    chance = (
+        f"Chance decides where pods land, so the bill may settle anywhere from {least} to {most} a month."
+    )
+    return [*missing, *[chance] * (least != most), *found.assumptions]

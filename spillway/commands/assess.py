@@ -45,7 +45,7 @@ SHOWN = 10
     "--time-limit",
     type=click.IntRange(1),
     metavar="SECONDS",
-    help="The CPU time after which it reports what it has. By default 8 to 50, by the cluster's size.",
+    help="The CPU time after which it reports what it has. By default 8, or 50 over 150 nodes.",
 )
 @terminal.json_option
 @click.option(
@@ -97,7 +97,7 @@ def command(
         inventory = pools.configured(reading, pools.Choices(spot=spot), stated, None)
     else:
         inventory = pools.infer(reading, pools.Choices(fixed, spot))
-    deadline = started + (time_limit or min(max(len(reading.cluster.nodes) / 20, 8), 50))
+    deadline = started + (time_limit or (8 if len(reading.cluster.nodes) <= assessment.QUICK_NODES else 50))
     found = assessment.assess(reading, inventory, source, _timer(deadline))
 
     if as_json:
