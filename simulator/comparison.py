@@ -31,9 +31,9 @@ def run_policy(
 ) -> Outcome:
     """`yours` is stock as the user runs it."""
     if name == "spillway":
-        return simulation.run(Spillway(simulation.estate.config, pace=pace), progress)
+        return simulation.typical(Spillway(simulation.estate.config, pace=pace), progress)
     if name == STOCK:
-        return simulation.run(yours or stock.usual(simulation.estate), progress)
+        return simulation.typical(yours or stock.usual(simulation.estate), progress)
     choices = _choices(name, simulation, yours)
     return baselines.tune(simulation, choices, whole_grid or _is_affordable(choices, simulation), progress)[1]
 
@@ -101,7 +101,7 @@ def compare(
         outcomes[name] = run_policy(name, simulation, whole_grid, stage(name), yours, pace)
     ours, extras = outcomes["spillway"], []
     for kind, config in without_extras(simulation.estate.config).items():
-        plain = simulation.run(Spillway(config, pace=pace), stage(f"spillway without {kind}"))
+        plain = simulation.typical(Spillway(config, pace=pace), stage(f"spillway without {kind}"))
         extras.append(Extra(kind, ours.cost - plain.cost, plain.wait_mean - ours.wait_mean))
     hurried = (
         n for n in tuned if not (whole_grid or _is_affordable(_choices(n, simulation, yours), simulation))

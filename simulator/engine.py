@@ -1,6 +1,7 @@
 """One trace, one set of pools, one policy: run it and add up the bill."""
 
 import bisect
+import copy
 import heapq
 import math
 from collections.abc import Callable
@@ -10,9 +11,11 @@ from functools import cache, cached_property, partial
 from fleet.core.quantity import HOUR
 from simulator.autoscaler import Autoscaler
 from simulator.estate import Estate
+from simulator.pace import runs_for
 from simulator.policy import Policy
 from simulator.scheduler import Scheduler
 from simulator.trace import Row, Spec, Trace
+from simulator.typical import typical
 from simulator.workloads import Script, template_of
 from simulator.world import STARVED, Lease, World
 
@@ -38,6 +41,8 @@ class Outcome:
     downtime: float = 0.0
     """Seconds, summed over Deployments, for which an eviction left one with no Ready pod."""
     preemptions: int = 0
+    excused_cost: float = 0.0
+    """What the cost leaves out for nodes that only waited for a pass, where those are at intervals."""
 
     @property
     def moves(self) -> int:
@@ -80,12 +85,26 @@ class Simulation:
         assert outcome is not None
         return outcome
 
+    def typical(self, policy: Policy, progress: Callable[[float], None] | None = None) -> Outcome:
+        """Like `run`, but a small history is run with several seeds, and the typical outcome stands."""
+        outcomes, runs, other = list[Outcome](), runs_for(self.trace), self
+
+        def advance(done: float) -> None:
+            if progress:
+                progress((len(outcomes) + done) / runs)
+
+        for _ in range(runs):
+            outcomes.append(other.run(policy, advance))
+            other = copy.copy(other)
+            other.seed += 1
+        return typical(outcomes, lambda each: each.cost)
+
     def run_within(
         self, waste: float, policy: Policy, progress: Callable[[float], None] | None = None
     ) -> Outcome | None:
         """Like `run`, but gives up once the policy has wasted more than this, since waste only adds up."""
         trace = self.trace
-        world = World(self.estate, trace.start, self.seed)
+        world = World(self.estate, trace.start, self.seed, trace.end - trace.start)
         for group in self.estate.groups:
             world.buy(group, group.target, running=True)
         for time, group in self.estate.changes:
@@ -137,6 +156,7 @@ class Simulation:
             world.surges,
             world.downtime,
             world.preemptions,
+            world.excused_cost,
         )
 
 

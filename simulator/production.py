@@ -1,7 +1,6 @@
 """The `spillway` policy: the production decisions, fed and obeyed as the servers and controllers would."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,15 +24,13 @@ from fleet.scale_up.choice import Offer, choose
 from fleet.state import State
 from simulator import flags, scheduler, workloads
 from simulator.estate import POOL_LABEL
-from simulator.pace import EVERY_CHANGE, Pace
+from simulator.pace import EVERY_CHANGE, Pace, Pacer
 from simulator.policy import Option
 from simulator.world import Family, SimNode, SimPod, World
 
 DRAINING = Taint(marks.DRAINING_TAINT, "", "NoSchedule")
 CANDIDATE = Taint(marks.CANDIDATE_TAINT, "", "PreferNoSchedule")
 
-SOON = 20.0
-"""Time for a pod's successor to start."""
 RESTS_AFTER = 1800.0
 _SETTLED = (Reason.FIXED, Reason.UNMANAGED, Reason.NEEDED, Reason.JOB, Reason.MINIMUM, Reason.NO_SAVING)
 
@@ -73,7 +70,7 @@ class Installation:
         self.view = View(world)
         self.provider_policy = ProviderPolicy()
         self.pace, self.changed_at = policy.pace, world.now
-        self.plan_at, self.free_at, self.spare = math.inf, -math.inf, policy.pace.spare
+        self.plan_at, self.pacer = math.inf, Pacer(policy.pace, world)
         self.reserves: dict[PodTemplate, Family] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
         self._sized_at = -1
@@ -118,7 +115,7 @@ class Installation:
         return self.provider_policy
 
     def _plan_by(self, time: float) -> None:
-        time = max(time, self.free_at)
+        time = max(time, self.pacer.free_at)
         if time < self.plan_at:
             self.plan_at = time
             self.world.at(time, self._plan)
@@ -132,7 +129,7 @@ class Installation:
         plan, self.state = planner.plan(snapshot, self.state)
         if self.observer:
             self.observer(snapshot, plan)
-        self.free_at = world.now + self._interval(plan)
+        self.pacer.planned(plan)
         # A cap suits only the pods that were pending, and would hold up others until the next pass.
         self._set_policy(replace(plan.policy, caps={}, in_step=False) if self.pace.interval else plan.policy)
         self._mark(plan)
@@ -149,15 +146,6 @@ class Installation:
                 workloads.restore(world, found, action is Action.FINISH)
         self._reserve(plan)
         self._plan_by(max(plan.wake_at, world.now + max(world.estate.timing.planning, self._rest(plan))))
-
-    def _interval(self, plan: Plan) -> float:
-        if self.spare and self.pace.interval > SOON:
-            codes = Counter([each.code for each in plan.nodes.values()])
-            going = codes[Reason.SURGING] + codes[Reason.CONSOLIDATED] + codes[Reason.EMPTY]
-            if going and codes[Reason.AVAILABILITY] + codes[Reason.DISRUPTION_BUDGET]:
-                self.spare -= 1
-                return SOON
-        return self.pace.interval
 
     def _rest(self, plan: Plan) -> float:
         """The planner samples even a still cluster every few minutes. While no timer runs, fewer will do."""

@@ -9,6 +9,7 @@ from fleet.core.quantity import HOUR, show_bytes, show_cpu, show_seconds
 from fleet.core.resources import Resources
 from simulator.comparison import ACTUAL, STOCK, TUNED, Comparison, Extra
 from simulator.engine import Outcome
+from simulator.pace import runs_for
 from simulator.trace import Row
 
 COLUMNS = ("Policy", ">Cost", ">Waste", ">Moves", ">Downtime", ">Mean wait", ">p99 wait", ">Unrun")
@@ -104,9 +105,16 @@ def table(comparison: Comparison) -> list[list[str]]:
 def findings(comparison: Comparison) -> list[str]:
     lines = [*_against_actual(comparison), *map(_describe_extra, comparison.extras)]
     if interval := comparison.pace.interval:
+        excused = comparison.outcomes["spillway"].excused_cost
+        left_out = f" Its row leaves out {money(excused)} for nodes that waited for a pass." * bool(excused)
         lines.append(
             f"To save time, Spillway planned only every {show_seconds(interval)}, which tends to overstate "
-            "its cost. --plan-every 0 plans on every change, as it does in a cluster."
+            f"its cost.{left_out} --plan-every 0 plans on every change, as it does in a cluster."
+        )
+    if (runs := runs_for(comparison.simulation.trace)) > 1:
+        lines.append(
+            f"Tie-breaks matter in so small a history, so Spillway and stock each ran {runs} times. "
+            "Each row is the run nearest to the mean."
         )
     if TUNED[0] not in comparison.outcomes:
         lines.append("To save time, no baseline was tuned; --whole-grid tunes them.")

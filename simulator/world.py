@@ -118,6 +118,8 @@ class SimNode:
         self.marks = NodeMarks()
         self.held = self.closed = False
         self.soft_taints = 0
+        self.excused = 0.0
+        """Seconds that are not billed, since it only waited for a pass that a cluster would have had."""
         self.view: NodeInfo | None = None
 
     def fits(self, family: Family) -> bool:
@@ -167,9 +169,9 @@ class Lease(NamedTuple):
 
 
 class World:
-    def __init__(self, estate: Estate, now: float, seed: int = 0) -> None:
+    def __init__(self, estate: Estate, now: float, seed: int = 0, span: float = math.inf) -> None:
         self.estate = estate
-        self.now = now
+        self.now, self.span = now, span
         self.random = random.Random(seed)
         self.events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -196,11 +198,13 @@ class World:
         self.loosened = True
         """Room has appeared, or a restraint has gone, since the autoscaler last looked for spare nodes."""
         self.resizes = 0
+        self.requested = 0
+        """The millicores of the pods that have a node."""
 
         self.leases: list[Lease] = []
         self.waits: list[float] = []
         self.jobs = self.evictions = self.surges = self.preemptions = self.unrun = 0
-        self.downtime = 0.0
+        self.downtime = self.excused_cost = 0.0
 
     def at(self, time: float, action: Callable[[], None]) -> None:
         heapq.heappush(self.events, (time, next(self._order), action))
@@ -225,6 +229,7 @@ class World:
         pod.view = node.view = None
         node.pods[pod] = None
         node.take(pod.family)
+        self.requested += pod.family.cpu
         pod.family.zones[node.group.zone] += 1
         pod.family.hosts[node] = pod.family.hosts.get(node, 0) + 1
         self.changed = True
@@ -336,7 +341,8 @@ class World:
     def release(self, node: SimNode) -> None:
         self.draining.remove(node)
         self.members[node.group_id].remove(node)
-        self.leases.append(self._lease(node, self.now + self.estate.timing.shutdown))
+        self.leases.append(self._lease(node, self.now + self.estate.timing.shutdown - node.excused))
+        self.excused_cost += node.excused * node.machine.price / HOUR
         self.resizes += 1
         self.changed = self.loosened = True
 
@@ -403,6 +409,7 @@ class World:
         assert node is not None
         del node.pods[pod]
         node.take(pod.family, -1)
+        self.requested -= pod.family.cpu
         pod.family.zones[node.group.zone] -= 1
         if beside := pod.family.hosts.pop(node) - 1:
             pod.family.hosts[node] = beside

@@ -44,6 +44,14 @@ def test_nodes_are_still_emptied_and_released_at_intervals(interval):
     assert exact.cost * 0.98 <= sparse.cost <= exact.cost * 1.3
 
 
+def test_a_node_that_only_waits_for_a_pass_is_billed_for_little_of_that():
+    trial = simulation([row(hour * HOUR + 7 * hour, hour * HOUR + 900 + 61 * hour, 3) for hour in range(10)])
+    exact, sparse = (run(trial, Pace(each))[0] for each in (0, 600))
+    assert exact.excused_cost == 0
+    assert 0.95 * exact.cost < sparse.cost
+    assert sparse.cost - exact.cost < sparse.excused_cost
+
+
 def test_the_interval_grows_with_the_trace():
     def interval(pods):
         starts = (n * 7 * DAY / pods for n in range(pods))
