@@ -7,7 +7,6 @@ timers, and the history; nothing of Spillway's side but its configuration. Bills
 length. Exits with 1 if a prediction of Spillway's bill is over 10% off.
 """
 
-import statistics
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -21,12 +20,14 @@ from benchmarks.reference.runner import record_path
 from fleet.config import Config
 from fleet.core.quantity import HOUR
 from fleet.model.autoscaler import Command
+from provider import templates
 from simulator import actual, estate, history_file
-from simulator.engine import Simulation
+from simulator.engine import Simulation, cost_of
 from simulator.flags import Flags
 from simulator.production import Spillway
 from simulator.upstream import Upstream
-from testkit.kubelet import GPU, POOL
+from spillway import draft
+from testkit.kubelet import POOL
 
 TOLERANCE = 0.1
 
@@ -38,26 +39,28 @@ def bill(record):
 
 
 def config_of(folder, day, machines):
-    """The configuration that Spillway ran with, and what `init` would have seen of each pool."""
+    """The configuration that Spillway ran with, and what `init` writes from each pool's instance template."""
     document = yaml.safe_load(next(folder.glob("*/config/spillway.yaml")).read_text())
-    for pool in document["pools"]:
-        machine = machines[pool["name"]]
-        kind = manifests.node_kind(machine, day.timers, gpu_label=False)
-        pool["observed"] = {
-            "machine_type": machine.type,
-            "spot": kind.spot,
-            "cpu": f"{machine.cpu}m",
-            "memory": f"{machine.memory}Mi",
-            "labels": kind.labels | {POOL: pool["name"]},
-        }
-        if machine.gpus:
-            taints = [f"{GPU}=present:NoSchedule"]
-            pool["observed"] |= {"gpus": machine.gpus, "gpu_type": manifests.GPU_TYPE, "taints": taints}
+    config = Config.model_validate(document)
+    for pool, written in zip(config.pools, document["pools"], strict=True):
+        kind = manifests.node_kind(machines[pool.name], day.timers, gpu_label=False)
+        template = {"properties": kind.but(labels=kind.labels | {POOL: pool.name}).template()}
+        seen = templates.build_machine(config, pool, pool.migs[0].location, {}, template, None)
+        written["observed"] = draft._observed(
+            draft.Draft(pool.name, pool.kind, pool.migs, price=seen.price, seen=seen)
+        )
     return Config.model_validate(document)
 
 
-def predict(history, folder, day, began, runs):
-    """The history's own bill, and the mean bills of Spillway and stock over some seeds of the model."""
+def as_billed(outcome, day):
+    """At the day's own prices. A history does not show a boot disk's type, so its prices differ a little."""
+    prices = {pool.machine.price for pool in day.pools}
+    leases = [each._replace(price=min(prices, key=lambda p: abs(p - each.price))) for each in outcome.leases]
+    return cost_of(leases) * day.speed
+
+
+def predict(history, folder, day, began):
+    """The history's own bill, and those that `spillway simulate` gives for Spillway and stock."""
     history.start, history.end = max(history.start, began), min(history.end, began + day.length)
     timers, machines = day.timers, {pool.name: pool.machine for pool in day.pools}
     timing = estate.Timing(timers.boot, drain=1.0, shutdown=timers.delete_vm)
@@ -76,20 +79,16 @@ def predict(history, folder, day, began, runs):
         unremovable_node_recheck_timeout=timers.recheck,
         max_pod_eviction_time=timers.eviction,
     )
-    simulations = [Simulation(real.trace, pools, seed) for seed in range(runs)]
-    outcomes = [
-        [each.run(policy) for each in simulations] for policy in (Spillway(pools.config), Upstream(flags))
-    ]
-    ours, stock = (statistics.fmean(each.cost for each in some) * day.speed for some in outcomes)
-    return real.outcome.cost * day.speed, ours, stock
+    simulation = Simulation(real.trace, pools)
+    outcomes = real.outcome, *map(simulation.typical, (Spillway(pools.config), Upstream(flags)))
+    return [as_billed(outcome, day) for outcome in outcomes]
 
 
 @click.command(help=__doc__)
 @click.argument(
     "folders", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
-@click.option("--runs", default=1, show_default=True, help="Take the mean over so many seeds of the model.")
-def main(folders, runs):
+def main(folders):
     click.echo("          Spillway, $                 Stock, $")
     click.echo("seed       real predicted     off     real first row predicted    off")
     rows = []
@@ -102,7 +101,7 @@ def main(folders, runs):
             history_file.parse(theirs.with_name("history.jsonl").read_bytes()),
             Record.read(theirs),
         )
-        first_row, predicted, predicted_stock = predict(history, ours.parent, stock.day, stock.began, runs)
+        first_row, predicted, predicted_stock = predict(history, ours.parent, stock.day, stock.began)
         rows.append((bill(Record.read(ours)), predicted, bill(stock), first_row, predicted_stock))
         _show(seed, *rows[-1])
     if rows:

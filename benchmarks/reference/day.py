@@ -21,7 +21,7 @@ class Machine:
     type: str
     cores: int
     price: float
-    """Dollars an hour in us-central1, with its boot disk."""
+    """Dollars an hour in us-central1, with the standard boot disk that the emulator's templates have."""
     capacity: str = ON_DEMAND
     gpus: int = 0
 
@@ -131,13 +131,13 @@ class Day:
         return [(step.at, step.at + step.lasts) for step in self.steps if step.action == "outage"]
 
 
-FOUR, EIGHT = Machine("e2-standard-4", 4, 0.148), Machine("e2-standard-8", 8, 0.282)
+FOUR, EIGHT = Machine("e2-standard-4", 4, 0.1395), Machine("e2-standard-8", 8, 0.2735)
 POOLS = (
     Pool("base", FOUR, fixed=1),
     Pool("standard", FOUR),
     Pool("large", EIGHT),
-    Pool("spot", replace(FOUR, price=0.094, capacity=SPOT)),
-    Pool("gpu", Machine("n1-standard-4", 4, 0.554, gpus=1), zones="ab"),
+    Pool("spot", replace(FOUR, price=0.0859, capacity=SPOT)),
+    Pool("gpu", Machine("n1-standard-4", 4, 0.5455, gpus=1), zones="ab"),
 )
 
 
