@@ -21,8 +21,9 @@ from pathlib import Path
 import yaml
 
 from benchmarks.reference import manifests, runner
-from benchmarks.reference.day import SERVICES, generate
+from benchmarks.reference.day import SERVICES, SPOT, generate
 from benchmarks.reference.record import SPILLWAY, STOCK
+from fleet.catalog.machines import named_machine
 from sandbox import guard
 from spillway import dump_file, remote
 from testkit import World, launch, processes
@@ -52,7 +53,7 @@ def trial(seed, options, index):
     processes.share_ports(index, len(options.seeds))
     day, folder = generate(seed, options.speed), options.folder / f"seed-{seed}"
     folder.mkdir(parents=True)
-    prices = {pool.name: pool.machine.price for pool in day.pools}
+    prices = {pool.name: _price(pool.machine) for pool in day.pools}
 
     def bill():
         return sum(prices[node["metadata"]["labels"][POOL]] for node in world.nodes().values())
@@ -74,6 +75,12 @@ def trial(seed, options, index):
         (folder / "settled.json").write_text(world.plane.kubectl("get", KINDS, "-A", "-o", "json"))
         assert not guard.refused, f"the run tried to reach {guard.refused}"
         return before, predictions, bill(), settled, time.monotonic() - began
+
+
+def _price(machine):
+    """With the boot disk that `assess` assumes where no label names one, so that only nodes can differ."""
+    gpu_type = manifests.GPU_TYPE * bool(machine.gpus)
+    return round(named_machine(machine.type, machine.capacity == SPOT, gpu_type).price, 6)
 
 
 def _loosen(world, day):
