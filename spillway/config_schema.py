@@ -36,6 +36,12 @@ class _ForEditors(GenerateJsonSchema):
             described["default"] = _AS_WRITTEN.get(described.get("title", ""), lambda same: same)(default)
         return described
 
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        if section := schema.get("metadata", {}).get("section"):
+            section.model_rebuild()
+            schema = section.__pydantic_core_schema__
+        return super().generate_inner(schema)
+
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described, fields = super().model_schema(schema), schema["cls"].model_fields
         for name, text in _docstrings(schema["cls"]).items():

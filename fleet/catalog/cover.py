@@ -24,7 +24,7 @@ def cover_of(prices: PriceList, of: MachineType, gpu_type: str, gpus: int, disks
     """For an on-demand VM. A custom type's premium stays to be paid."""
     whole = prices.vm(of, gpu_type, gpus, disks).dollars
     reservable = prices.vm(of, gpu_type, gpus, [disk for disk in disks if disk.type == LOCAL_SSD]).dollars
-    listed = replace(prices, own=Prices())
+    listed = replace(prices, own=Prices.model_construct())
     scale = prices.of_type(of).dollars / listed.of_type(of).dollars if of.name in prices.own.machines else 1.0
     # Not every shared-core type is discounted, so each is taken to use the commitment and to gain nothing.
     rates = (0.0, 0.0) if of.shared_core else listed.family_rates(of)

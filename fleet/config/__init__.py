@@ -70,13 +70,13 @@ class Config(Section):
     """The Google Cloud project that holds the MIGs."""
     pools: tuple[Pool, ...] = Field(min_length=1)
     """The fixed and elastic pools."""
-    limits: Limits = Limits()
+    limits: Limits = Limits.model_construct()
     """Cluster-wide bounds on growth."""
     freezes: Freezes = ()
     """Times at which no pod is moved."""
-    features: Features = Features()
+    features: Features = Features.model_construct()
     """Switches for what Spillway does in the cluster."""
-    prices: Prices = Prices()
+    prices: Prices = Prices.model_construct()
     """Your own prices."""
     commitments: tuple[Commitment, ...] = ()
     """vCPUs and memory that are paid for already, and so are free to use."""
@@ -84,17 +84,17 @@ class Config(Section):
     """Room to keep free for pods that have not arrived."""
     load: Load | None = None
     """Keep pods off nodes that are really busy. Off when absent."""
-    autoscaler: Autoscaler = Autoscaler()
+    autoscaler: Autoscaler = Autoscaler.model_construct()
     """The autoscaler's version and flags, so that Spillway can agree with it."""
-    provider: Provider = Provider()
+    provider: Provider = Provider.model_construct()
     """The cloud provider's listener."""
-    expander: Expander = Expander()
+    expander: Expander = Expander.model_construct()
     """The expander's listener."""
-    http: Http = Http()
+    http: Http = Http.model_construct()
     """The listener for health, metrics and status."""
-    gce: Gce = Gce()
+    gce: Gce = Gce.model_construct()
     """How Compute Engine is reached."""
-    kubernetes: Kubernetes = Kubernetes()
+    kubernetes: Kubernetes = Kubernetes.model_construct()
     """How the cluster is reached."""
 
     @cached_property

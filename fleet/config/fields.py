@@ -14,11 +14,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     PlainValidator,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import CoreSchema, core_schema
 
 from fleet.core import quantity
 
@@ -35,6 +37,20 @@ class KeyFault(ValueError):
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """A section's validator is built only once a file states that section, so commands start sooner.
+
+        For the same reason, a section that is a default is made with `model_construct`.
+        """
+        if handler.field_name is None:
+            return handler(source)
+        return core_schema.with_info_plain_validator_function(
+            lambda given, info: cls.model_validate(given, context=info.context),
+            serialization=core_schema.plain_serializer_function_ser_schema(cls.model_dump),
+            metadata={"section": cls},
+        )
 
     @model_validator(mode="before")
     @classmethod

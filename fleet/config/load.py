@@ -56,7 +56,7 @@ class Load(Section):
     """A file holding a bearer token for Prometheus, read again for each poll."""
     ca_file: File | None = None
     """The authority that signed Prometheus's certificate, if the system does not trust it."""
-    queries: Queries = Queries()
+    queries: Queries = Queries.model_construct()
     """PromQL in place of the built-in queries."""
     window: Duration = 600.0
     """How long load is averaged over, from 10s to 1h. Make it at least four scrape intervals."""

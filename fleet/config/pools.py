@@ -74,11 +74,11 @@ class Pool(Section):
     """Grow when requests pass a share of its allocatable."""
     load: Thresholds | None = None
     """Its own thresholds for real load."""
-    template: Template = Template()
+    template: Template = Template.model_construct()
     """Overrides for what its nodes look like."""
     price: Dollars | None = None
     """What one node costs an hour, all included, in place of the computed price."""
-    observed: Observed = Observed()
+    observed: Observed = Observed.model_construct()
     """What `spillway init` saw of it, for simulations."""
 
     @property
