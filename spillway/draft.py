@@ -70,7 +70,7 @@ def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int | None) -> list
         if refusal:
             notes.append(f"It cannot be elastic: {refusal}.")
         price = max(each.price for each in members)
-        top = _room_to_grow(size, price) if most is None else max(most, size)
+        top = room_to_grow(size, price) if most is None else max(most, size)
         if kind == "elastic" and price:
             notes.append(f"At its max it costs about {terminal.dollars(top * price)}/h.")
         migs = tuple(each.mig for each in members)
@@ -78,7 +78,7 @@ def from_migs(sorted_out: Iterable[tuple[Found, str]], most: int | None) -> list
     return sorted(drafts, key=lambda each: (("fixed", "elastic", "unused").index(each.kind), each.name))
 
 
-def _room_to_grow(size: int, price: float) -> int:
+def room_to_grow(size: int, price: float) -> int:
     """A max of half as many again and one more at least, or the usual one where machines are cheap."""
     affordable = math.floor(USUAL_GROWTH_DOLLARS / price) if price else USUAL_MAX
     return size + max(1, math.ceil(size / 2), min(USUAL_MAX - size, affordable))

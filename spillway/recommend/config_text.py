@@ -20,22 +20,24 @@ from spillway.recommend.today import Supply, Today
 from spillway.recommend.trials import Addition
 from spillway.terminal import harmless
 
+_NEWLINE = re.compile("\r\n?|\n")
 _NOT_COPIED = {"name", "kind", "max", "migs", "price", "template", "observed", *siblings.NOT_INHERITED}
 
 
 def extended(data: bytes, added: Sequence[Addition]) -> str:
-    """A list of pools in block style gets them at its end, and every other byte stays."""
+    """A list of pools in block style gets them at its end, and every other line stays."""
     text, plain = trace_file.text_of(data), document.read(data).plain()
     stated = {pool["name"]: pool for pool in plain["pools"]}
     entries = [_entry(each, stated.get(each.like.pool.name, {})) for each in added]
     if not entries:
         return text
+    newline, text = next(iter(_NEWLINE.findall(text)), "\n"), _NEWLINE.sub("\n", text)
     if (place := _end_of_pools(text)) is None:
         return _dumped(plain | {"pools": plain["pools"] + entries})
-    (end, column), newline = place, "\r\n" if "\r\n" in text else "\n"
+    end, column = place
     blocks = (f"\n# {_note(each)}\n{_dumped([entry])}" for each, entry in zip(added, entries, strict=True))
-    lines = textwrap.indent("".join(blocks), " " * column).replace("\n", newline)
-    return text[:end] + newline * (not text[:end].endswith("\n")) + lines + text[end:]
+    lines = "\n" * (not text[:end].endswith("\n")) + textwrap.indent("".join(blocks), " " * column)
+    return (text[:end] + lines + text[end:]).replace("\n", newline)
 
 
 def first(today: Today, added: Sequence[Addition], peaks: Counter[str]) -> str:
@@ -49,7 +51,9 @@ def first(today: Today, added: Sequence[Addition], peaks: Counter[str]) -> str:
         migs = (mig if mig.name else mig._replace(name=each.name) for mig in each.migs)
         named.append(each._replace(migs=tuple(migs)))
     project = today.config.project if re.fullmatch("[a-z0-9][-a-z0-9.:]{0,99}", today.config.project) else ""
-    warning = "# No MIG was read, so check the project and each MIG's name; `spillway init` lists them.\n"
+    warning = (
+        "# No MIG was read. Check the project, each max, and each MIG's name, which `spillway init` lists.\n"
+    )
     return warning + draft.write(project or "unknown", named[len(added) :] + named[: len(added)], {})
 
 
@@ -61,7 +65,7 @@ def _draft(alike: Sequence[Supply], peaks: Counter[str]) -> Draft:
     zones = {zone or estate.ZONE for supply in alike for zone in supply.zones}
     migs = known or [Mig(zone, "") for zone in sorted(zones)]
     size = sum(supply.size for supply in alike)
-    most = siblings.bounded(pool.max, pool, max(size, pool.min, peaks[pool.name]))
+    most = siblings.bounded(pool.max, pool, max(size, pool.min, peaks[pool.name]), machine.price)
     labels = {key: value for key, value in machine.labels.items() if key != estate.POOL_LABEL}
     return Draft(
         name, pool.kind, tuple(migs), pool.min, most, (), size, machine.price, replace(machine, labels=labels)

@@ -64,6 +64,8 @@ class Recommendation(Struct):
     source: str
     hours: float | None
     """The trace's length. None for a cluster as it stands."""
+    after_turnover: bool
+    """The savings come only as the cluster's nodes are bought again, and not by Spillway's own moves."""
     today: Figures
     pools: list[PoolRow]
     refused: list[PoolRow]

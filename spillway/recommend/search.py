@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from fleet.catalog import on_sale
 from fleet.catalog.machines import vm_of
 from fleet.core.machine_types import family_of
@@ -14,7 +16,7 @@ from spillway.recommend import commitments, siblings
 from spillway.recommend.estimate import Estimate
 from spillway.recommend.result import Figures, PoolRow, Recommendation
 from spillway.recommend.siblings import Option
-from spillway.recommend.trials import Addition, Trial, Trials
+from spillway.recommend.trials import Addition, OnCluster, Run, Trial, Trials
 from spillway.terminal import some
 
 USUAL_POOLS, MOST_REFUSALS = 3, 2
@@ -47,39 +49,30 @@ def recommend(
     most: int = USUAL_POOLS,
     progress: Callable[[str, float], None] = lambda *_: None,
 ) -> Found:
-    config = trials.today.config
-    first = last = trials.run([], partial(progress, "today's pools"))
-    bill = first.figures.cost_per_hour
-    estimate = Estimate(trials.today, families, bill / trials.scale if trials.hours else 0.0)
-    added, rows, refused, peaks = list[Addition](), list[PoolRow](), list[Option](), first.peaks
-    while len(added) < most and len(refused) < MOST_REFUSALS:
-        best = estimate.best(lambda option: not any(_is_near(option, each) for each in refused))
-        if best is None or best.saving * trials.scale <= WORTH_A_TRIAL * bill:
-            break
-        new = Addition(
-            best.option.as_pool([*config.pools, *(a.supply.pool for a in added)]), best.option.line.like
-        )
-        trial = trials.run([*added, new], partial(progress, new.supply.pool.name))
-        saving = last.figures.cost_per_hour - trial.figures.cost_per_hour
-        rows.append(
-            _row(new, saving, trial.figures, refusal(first.figures, trial, new.supply.pool.name, saving))
-        )
-        if rows[-1].refusal:
-            refused.append(best.option)
-        else:
-            estimate.adopt(best.option, new.supply)
-            added, last, peaks = [*added, new], trial, peaks | trial.peaks
-    rows, refusals = [row for row in rows if not row.refusal], [row for row in rows if row.refusal]
-    for n, (row, (supply, like)) in enumerate(zip(rows, added, strict=True)):
-        row.max = siblings.bounded(row.max, like.pool, peaks[row.name])
-        added[n] = Addition(supply._replace(pool=changed(supply.pool, max=row.max)), like)
+    config, first = trials.today.config, trials.run([], partial(progress, "today's pools"))
+    bill, turnover = first.figures.cost_per_hour / trials.scale, False
+    estimate = Estimate(trials.today, families, bill if trials.hours else 0.0)
+    rows, added, peaks = _add(trials, trials.run, first, estimate, most, progress)
+    if rows and not added and isinstance(trials, OnCluster):
+        # A machine that is not worth moving pods for may still be the one to buy when they next need one.
+        anew = trials.run_anew([], partial(progress, "today's pools, bought anew")).figures
+        least = min(anew.cost_per_hour, first.figures.cost_per_hour)
+        base = first._replace(figures=replace(first.figures, cost_per_hour=least, unrun=anew.unrun))
+        if (later := _add(trials, trials.run_anew, base, estimate, most, progress))[1]:
+            meanwhile = trials.run(later[1], partial(progress, "the new pools on today's nodes")).figures
+            dearer = meanwhile.cost_per_hour > (1 + WORTH_A_POOL) * first.figures.cost_per_hour
+            if turnover := not (dearer or _harm(first.figures, meanwhile)):
+                first, (rows, added, peaks) = base, later
+            else:
+                estimate = Estimate(trials.today, families)
     sizes = commitments.best(estimate, trials.scale)
     recommendation = Recommendation(
         source,
         trials.hours,
+        turnover,
         first.figures,
-        rows,
-        refusals,
+        [row for row in rows if not row.refusal],
+        [row for row in rows if row.refusal],
         sizes,
         [*_warnings(estimate, families, added), *[_PREPAID] * bool(config.commitments), *trials.warnings],
         [*trials.assumptions, *_assumptions(added, {family_of(each.machine_type) for each in sizes})],
@@ -87,13 +80,49 @@ def recommend(
     return Found(recommendation, added, peaks)
 
 
+def _add(
+    trials: Trials,
+    run: Run,
+    first: Trial,
+    estimate: Estimate,
+    most: int,
+    progress: Callable[[str, float], None],
+) -> tuple[list[PoolRow], list[Addition], Counter[str]]:
+    """A row for each pool that was simulated, the pools that stood, and the most nodes of every pool."""
+    added, rows, refused = list[Addition](), list[PoolRow](), list[Option]()
+    last, peaks = first.figures, first.peaks
+    while first.figures.cost_per_hour and len(added) < most and len(refused) < MOST_REFUSALS:
+        best = estimate.best(lambda option: not any(_is_near(option, each) for each in refused))
+        if best is None or best.saving * trials.scale <= WORTH_A_TRIAL * first.figures.cost_per_hour:
+            break
+        others = [*trials.today.config.pools, *(each.supply.pool for each in added)]
+        new = Addition(best.option.as_pool(others), best.option.line.like)
+        trial = run([*added, new], partial(progress, name := new.supply.pool.name))
+        saving = last.cost_per_hour - trial.figures.cost_per_hour
+        rows.append(_row(new, saving, trial.figures, refusal(first.figures, trial, name, saving)))
+        if rows[-1].refusal:
+            refused.append(best.option)
+        else:
+            estimate.adopt(best.option, new.supply)
+            added, last, peaks = [*added, new], trial.figures, peaks | trial.peaks
+    for n, row in enumerate(row for row in rows if not row.refusal):
+        supply, like = added[n]
+        row.max = siblings.bounded(row.max, like.pool, peaks[row.name], row.price)
+        added[n] = Addition(supply._replace(pool=changed(supply.pool, max=row.max)), like)
+    return rows, added, peaks
+
+
 def refusal(today: Figures, trial: Trial, pool: str, saving: float) -> str:
     """Why a pool is not to be recommended, or nothing."""
-    figures = trial.figures
+    if not trial.peaks[pool]:
+        return "Spillway never bought one"
+    if saving <= WORTH_A_POOL * today.cost_per_hour:
+        return "the bill rose" if saving < 0 else f"it saved under {WORTH_A_POOL:.0%}"
+    return _harm(today, trial.figures)
+
+
+def _harm(today: Figures, figures: Figures) -> str:
     faults = {
-        "Spillway never bought one": not trial.peaks[pool],
-        "the bill rose": saving < 0,
-        f"it saved under {WORTH_A_POOL:.0%}": saving <= WORTH_A_POOL * today.cost_per_hour,
         "more pods got no node": figures.unrun > today.unrun,
         "there was more downtime": (figures.downtime or 0) > NOISE * (today.downtime or 0),
         "more workloads had a gap": (figures.gaps or 0) > (today.gaps or 0),
@@ -147,6 +176,8 @@ def _warnings(estimate: Estimate, families: Collection[str], added: Sequence[Add
 
 def _assumptions(added: Sequence[Addition], committed: Collection[str]) -> Iterator[str]:
     yield "Prices are Google's list prices for VMs, GPUs and disks, where the configuration states none."
+    if added:
+        yield "Machines are sized by requests. Pods that use more than they request will have less to spare."
     if priced := {like.pool.name for _, like in added if like.pool.price}:
         yield f"A new pool's price is as far from the list price as that of {some(priced)} is."
     if committed:

@@ -19,6 +19,7 @@ from fleet.core.machine_types import MachineType, arch_of
 from fleet.core.resources import Resources
 from fleet.model import volumes
 from fleet.model.groups import Group, Machine
+from spillway import draft
 from spillway.assess.at_rest import changed
 from spillway.recommend.today import Supply, own_labels
 
@@ -27,6 +28,8 @@ MEMORY_MARGIN = 0.01
 """A new node's allocatable memory is a prediction, good to about this share. No load counts on that part."""
 MEMORY_STEPS = 10
 """The sizes of memory that are tried for each count of vCPUs, before the best are trimmed to their loads."""
+LEAST_MIB, LEAST_MIB_A_CPU = 2048, 1024
+"""For a custom type, however little its pods request: they may use more."""
 MOST_NODES_A_MIG = 1000
 UNSTATED_MAX = 5000
 """Pools that are worked out from nodes have a max of at least this."""
@@ -42,12 +45,16 @@ class Line:
         self.like, self.family, self.budget, self._prices = like, family, budget, config.prices
         self.key = f"{like.groups[0].id} {family}"
         self.vm = vm_of(like.machine, like.groups[0].zone)
+        self._custom_sizes = {
+            cpus: sizes[bisect.bisect_left(sizes, max(LEAST_MIB, LEAST_MIB_A_CPU * cpus)) :]
+            for cpus, sizes in on_sale.custom_sizes(family).items()
+        }
         self._resized = resizer(like.machine, self.vm.zone, config.prices)
 
     @cached_property
     def options(self) -> list["Option"]:
         types = on_sale.predefined(self.family)
-        for cpus, sizes in on_sale.custom_sizes(self.family).items():
+        for cpus, sizes in self._custom_sizes.items():
             ratio = (sizes[-1] / sizes[0]) ** (1 / (MEMORY_STEPS - 1))
             places = {bisect.bisect_left(sizes, int(sizes[0] * ratio**n)) for n in range(MEMORY_STEPS)}
             types += [on_sale.custom(self.family, cpus, sizes[place]) for place in sorted(places)]
@@ -63,7 +70,7 @@ class Line:
         def sized(mib: int) -> Option:
             return self.option(on_sale.custom(self.family, option.type.cpus, mib))
 
-        sizes = on_sale.custom_sizes(self.family).get(option.type.cpus, range(0))
+        sizes = self._custom_sizes.get(option.type.cpus, range(0))
         place = bisect.bisect_left(sizes, memory, key=lambda mib: sized(mib).room.memory)
         found = [sized(mib) for mib in sizes[place : place + 1]]
         return min([option, *found], key=lambda each: each.machine.price)
@@ -119,9 +126,9 @@ def lines(config: Config, supplies: Sequence[Supply], families: Collection[str] 
     return [line for line in found if line.options]
 
 
-def bounded(most: int, like: Pool, peak: int) -> int:
-    """Where the user has stated no max, half as many again as a simulation needed."""
-    return peak + max(1, math.ceil(peak / 2)) if like.max >= UNSTATED_MAX else most
+def bounded(most: int, like: Pool, peak: int, price: float) -> int:
+    """Where the user has stated no max, the one that `init` would give a pool of the peak size."""
+    return draft.room_to_grow(peak, price) if like.max >= UNSTATED_MAX else most
 
 
 def kind_of(supply: Supply) -> object:

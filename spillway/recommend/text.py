@@ -16,6 +16,10 @@ def show(found: Recommendation) -> None:
     )
     period = "until the cluster settles" if found.hours is None else f"over {_length(found.hours)}"
     say(faint(f"Simulated, {period}. Each row adds a pool to those above it. Bills are for elastic nodes."))
+    if found.after_turnover:
+        say(
+            faint("Spillway's own swaps would not get there. The moves are the pods that have to start anew.")
+        )
     if found.refused:
         terminal.heading("Simulated, and not recommended")
         for pool in found.refused:
@@ -45,10 +49,11 @@ def _headline(found: Recommendation) -> str:
         return (
             f"Keep today's pools. No other was found that would cut their simulated {_month(before)} a month."
         )
+    when = ", once today's nodes have come and gone" * found.after_turnover
     after = found.pools[-1].simulated.cost_per_hour
     return (
         f"Adding {counted(len(found.pools), 'pool')} would cut the elastic bill by {1 - after / before:.0%}, "
-        f"from {_month(before)} to {_month(after)} a month (simulated)."
+        f"from {_month(before)} to {_month(after)} a month{when} (simulated)."
     )
 
 

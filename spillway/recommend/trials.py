@@ -3,16 +3,18 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 
 from fleet.config import Config
 from fleet.core.quantity import HOUR
-from fleet.core.resources import NOTHING, total
-from fleet.model.nodes import NodeInfo
+from fleet.core.resources import NOTHING, Resources, total
+from fleet.model.groups import Group
+from fleet.model.nodes import pool_of
+from fleet.model.pods import Pod
 from fleet.scheduling.allocatable import next_nodes
 from fleet.state import State
 from simulator import summary
@@ -22,17 +24,21 @@ from simulator.pace import Pace, pace_for
 from simulator.production import Spillway
 from spillway.assess import assessment
 from spillway.assess.at_rest import changed
+from spillway.assess.forward import Forward
 from spillway.assess.pools import Inventory
 from spillway.assess.reading import Reading
 from spillway.recommend import today
 from spillway.recommend.result import Figures
-from spillway.recommend.today import Supply, Today
-from spillway.terminal import counted
+from spillway.recommend.today import Supply
 
 MOMENTS = 24
 MOST_NODES = 100
 """Of a cluster with more elastic nodes, an even sample of about so many is simulated."""
 ENOUGH_DAYS = 7
+_ONE_MOMENT = (
+    "One moment shows no peaks or troughs. Give --prometheus or --trace before you buy a commitment."
+)
+_LATE = "Time ran out before a simulation settled, so the savings are rough. Raise --time-limit."
 
 
 class Addition(NamedTuple):
@@ -46,15 +52,7 @@ class Trial(NamedTuple):
     """The most nodes that each pool had."""
 
 
-class Trials(Protocol):
-    today: Today
-    hours: float | None
-    scale: float
-    """What the whole is to the part that `today` describes."""
-    warnings: list[str]
-    assumptions: list[str]
-
-    def run(self, added: Sequence[Addition], progress: Callable[[float], None]) -> Trial: ...
+Run = Callable[[Sequence[Addition], Callable[[float], None]], Trial]
 
 
 class OnTrace:
@@ -117,17 +115,21 @@ def extended(estate: Estate, added: Sequence[Addition]) -> Estate:
 
 
 class OnCluster:
+    """Each simulation starts from the nodes that run now, and ends once the cluster has settled."""
+
     def __init__(self, reading: Reading, inventory: Inventory, time_limit: float) -> None:
         """`time_limit` is the CPU time for each simulation."""
-        self.warnings, self.assumptions = list(reading.warnings), [inventory.basis, *inventory.notes[1:]]
+        self.warnings = [*reading.warnings, _ONE_MOMENT]
+        notes = (note for note in inventory.notes if not note.startswith("Only machines like"))
+        self.assumptions = [inventory.basis, *notes, "Demand stays as it is now."]
         self.hours: float | None = None
         self._limit, whole = time_limit, assessment.snapshot_of(reading, inventory)
-        self._next = next_nodes(whole, State())
+        self._next, self.scale = next_nodes(whole, State()), 1.0
+        """What the whole cluster is to the sample that `today` describes."""
         infos, pending = (
             list(whole.nodes.values()),
             [p for p in whole.pending if self._next.takers(p.template)],
         )
-        self.scale = 1.0
         if (stride := math.ceil(len(whole.elastic) / MOST_NODES)) > 1:
             infos.sort(key=lambda info: (info.group_id, info.demand))
             infos, pending = infos[stride // 2 :: stride], pending[stride // 2 :: stride]
@@ -135,44 +137,16 @@ class OnCluster:
             pools = tuple(changed(pool, min=pool.min // stride) for pool in inventory.config.pools)
             inventory = inventory._replace(config=changed(inventory.config, pools=pools, headroom=()))
             self.assumptions.append(f"One node in {stride} is simulated, and the figures are scaled up.")
-        # Spillway never moves a running Job, but it does choose the machines for the next ones.
-        gone = {info.name for info in infos if info.elastic and _runs_only_jobs(info)}
-        for info in (info for info in infos if info.name in gone):
-            pending += [msgspec.structs.replace(pod, node="", unschedulable=True) for pod in info.evictees]
-        if gone:
-            self.assumptions.append(
-                f"The Jobs that have {counted(len(gone), 'node')} to themselves start anew."
-            )
-        nodes = {info.name: reading.cluster.nodes[info.name] for info in infos if info.name not in gone}
-        cluster = replace(reading.cluster, nodes=nodes, pending=tuple(pending))
-        self._reading, self._inventory = reading._replace(cluster=cluster), inventory
-        self.today = today.of_cluster(assessment.snapshot_of(self._reading, inventory), self._next)
-        self.assumptions.append("Demand stays as it is now, and each row starts from the nodes that run now.")
-        self.warnings.append(
-            "One moment shows no peaks or troughs. Give a history, with --prometheus or --trace, "
-            "before you buy a commitment."
+        nodes = {info.name: reading.cluster.nodes[info.name] for info in infos}
+        self._elastic, self._inventory = [info for info in infos if info.elastic], inventory
+        self._reading = reading._replace(
+            cluster=replace(reading.cluster, nodes=nodes, pending=tuple(pending))
         )
+        self.today = today.of_cluster(assessment.snapshot_of(self._reading, inventory), self._next)
 
     def run(self, added: Sequence[Addition], progress: Callable[[float], None]) -> Trial:
-        groups = list(self._inventory.groups)
-        for supply, like in added:
-            # The planner learns of static pods from a group's real nodes, and a new group has none.
-            pods = self._next.by_group[like.groups[0].id].pods
-            static = total([NOTHING, *(pod.template.requests for pod in pods if pod.template.mirror)])
-            for group in supply.groups:
-                assert group.machine is not None
-                machine = replace(group.machine, allocatable=group.machine.allocatable.minus(static))
-                groups.append(replace(group, machine=machine))
-        inventory = self._inventory._replace(config=_with_pools(self._inventory.config, added), groups=groups)
-        began = time.process_time()
-
-        def stop() -> bool:
-            progress(min(1.0, spent := (time.process_time() - began) / self._limit))
-            return spent > 1
-
-        found = assessment.assess(self._reading, inventory, "", stop)
-        late = "Time ran out before a simulation settled, so the savings are rough. Raise --time-limit."
-        self.warnings += [late] * (not found.settled and late not in self.warnings)
+        found = assessment.assess(self._reading, self._with(added), "", self._timer(progress))
+        self._note(found.settled)
         cost = (found.cost_per_hour.achievable - found.cost_per_hour.fixed) * self.scale
         moves, gaps = sum(row.moves for row in found.workloads), sum(row.gap for row in found.workloads)
         peaks = Counter[str]()
@@ -180,9 +154,63 @@ class OnCluster:
             peaks[row.name] += math.ceil(row.nodes.achievable * self.scale)
         return Trial(Figures(cost, round(moves * self.scale), gaps=round(gaps * self.scale)), peaks)
 
+    def run_anew(self, added: Sequence[Addition], progress: Callable[[float], None]) -> Trial:
+        """As if the elastic nodes were bought again for their pods, which are all counted as moves."""
+        gone = [info for info in self._elastic if all(map(_comes_back, info.evictees))]
+        pods = [msgspec.structs.replace(p, node="", unschedulable=True) for i in gone for p in i.evictees]
+        cluster, names = self._reading.cluster, {info.name for info in gone}
+        nodes = {name: info for name, info in cluster.nodes.items() if name not in names}
+        cluster = replace(cluster, nodes=nodes, pending=(*cluster.pending, *pods))
+        inventory = self._with(added, {i.group_id for i in self._elastic if i.name not in names})
+        forward = Forward(
+            assessment.snapshot_of(self._reading._replace(cluster=cluster), inventory), hurry=True
+        )
+        self._note(forward.run(self._timer(progress)))
+        end = forward.snapshot
+        cost, sizes = sum(info.price for info in end.elastic), Counter(pool_of(i).name for i in end.elastic)
+        figures = Figures(cost * self.scale, round(len(pods) * self.scale), unrun=len(end.pending))
+        return Trial(figures, Counter({pool: math.ceil(size * self.scale) for pool, size in sizes.items()}))
 
-def _runs_only_jobs(info: NodeInfo) -> bool:
-    return bool(info.evictees) and all(pod.template.job for pod in info.evictees)
+    def _with(self, added: Sequence[Addition], running: Collection[str] | None = None) -> Inventory:
+        """The planner learns a node's real room from its group's nodes. Groups with none are told of it."""
+
+        def told(group: Group, like: str, allocatable: Resources) -> Group:
+            assert group.machine is not None
+            pods = self._next.by_group[like].pods
+            static = total([NOTHING, *(pod.template.requests for pod in pods if pod.template.mirror)])
+            return replace(group, machine=replace(group.machine, allocatable=allocatable.minus(static)))
+
+        emptied = (
+            {} if running is None else {k: v for k, v in self._next.by_group.items() if k not in running}
+        )
+        groups = [
+            told(g, g.id, emptied[g.id].node.allocatable) if g.id in emptied else g
+            for g in self._inventory.groups
+        ]
+        for supply, like in added:
+            groups += [told(group, like.groups[0].id, supply.machine.allocatable) for group in supply.groups]
+        return self._inventory._replace(config=_with_pools(self._inventory.config, added), groups=groups)
+
+    def _timer(self, progress: Callable[[float], None]) -> Callable[[], bool]:
+        began = time.process_time()
+
+        def stop() -> bool:
+            progress(min(1.0, spent := (time.process_time() - began) / self._limit))
+            return spent > 1
+
+        return stop
+
+    def _note(self, settled: bool) -> None:
+        self.warnings += [_LATE] * (not settled and _LATE not in self.warnings)
+
+
+Trials = OnTrace | OnCluster
+
+
+def _comes_back(pod: Pod) -> bool:
+    """Whether its controller would make another, for which an autoscaler would buy a node."""
+    template = pod.template
+    return template.owner is not None and not (template.device_claims or template.inline_disks)
 
 
 def _with_pools(config: Config, added: Sequence[Addition]) -> Config:

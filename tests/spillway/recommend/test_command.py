@@ -4,12 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from fleet.core.constraints import TYPE_LABEL
 from fleet.core.machine_types import parse_type
 from spillway import config_file
 from spillway.recommend import search
 from spillway.recommend.result import Figures
 from spillway.recommend.trials import Trial
 from testkit.saved_clusters import KUBEADM, SavedCluster
+from tests.simulator.histories import Story
 
 BATCH = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
 
@@ -62,11 +64,11 @@ def test_another_family_is_used_only_when_asked_for_and_only_if_it_suits(recomme
 def test_a_cluster_gets_a_pool_with_its_spot_choice_labels_and_taints(spillway, recommend, kind):
     found = recommend(*half_empty(SavedCluster(), kind=kind, spot=True), "-o", "next.yaml")
     (pool,) = found["pools"]
-    assert (parse_type(pool["machine_type"]).cpus, pool["spot"], pool["max"]) == (18, True, 5)
-    assert pool["simulated"]["moves"] == 3 * (kind == "Deployment")
+    assert (parse_type(pool["machine_type"]).cpus, pool["spot"], pool["max"]) == (18, True, 10)
+    assert (pool["simulated"]["moves"], found["after_turnover"]) == (3, kind == "Job")
     assert found["commitments"] == []
     old, new = config_file.load("next.yaml").pools
-    assert (old.name, new.max, new.observed.labels["team"]) == ("batch-1", 5, "ml")
+    assert (old.name, new.max, new.observed.labels["team"]) == ("batch-1", 10, "ml")
     assert new.observed.taints == old.observed.taints != ()
 
 
@@ -81,9 +83,23 @@ def test_pods_that_select_their_pool_by_name_get_no_new_one_and_are_told_why(rec
     assert any("100% of the requested CPU cannot use a new pool" in each for each in found["warnings"])
 
 
+def test_a_history_is_replayed_with_its_daemonsets_and_its_pools_latest_machine(recommend):
+    story, big = Story(), {TYPE_LABEL: "e2-standard-4"}
+    agent, job = story.template("agent", 0.2, "DaemonSet"), story.template("job", 2, "Job")
+    story.node("batch", end=60, labels={TYPE_LABEL: "n2-standard-4"})
+    for _ in range(4):
+        story.pod(agent, node := story.node("batch", 600, 6100, labels=big), 600, 6100)
+        story.pod(job, node, 600, 6000, succeeded=True)
+    Path("history.jsonl").write_bytes(story.text())
+    found = recommend("--trace", "history.jsonl", "-o", "next.yaml")
+    new = config_file.load("next.yaml").pools[-1]
+    assert (new.name, new.observed.labels) == (found["pools"][0]["name"], {"pool": "batch"})
+    assert new.name.startswith("e2-")
+    assert new.observed.cpu >= 2200
+
+
 def test_a_pool_that_the_estimate_likes_and_the_simulation_does_not_is_refused(recommend):
-    pinned = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-    found = recommend(*half_empty(SavedCluster(), annotations=pinned), "--as", "gke", "--cluster", "prod")
+    found = recommend(*half_empty(SavedCluster(), kind=""), "--as", "gke", "--cluster", "prod")
     assert found["pools"] == []
     assert found["refused"][0]["refusal"] == "Spillway never bought one"
     assert "nothing to create" in found["creates"]

@@ -70,7 +70,7 @@ def run(script, described):
     st.sampled_from([2, 4]),
     st.booleans(),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
     st.booleans(),
 )
 def test_a_configuration_gains_the_pool_however_it_was_written(
