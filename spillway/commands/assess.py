@@ -1,21 +1,17 @@
 """`spillway assess`"""
 
-import gc
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from fleet.config import Config
-from spillway import config_file, terminal
-from spillway import kubeconfig as current
-from spillway.terminal import BadInput, faint, say, strong, wary
+from spillway import cluster_options, config_file, terminal
+from spillway.terminal import faint, say, strong, wary
 
 if TYPE_CHECKING:
-    from spillway.assess.reading import Reading
     from spillway.assess.result import Assessment
     from spillway.assess.wording import Table
 
@@ -24,23 +20,14 @@ SHOWN = 10
 
 
 @click.command("assess")
-@click.option(
-    "--snapshot",
-    "files",
-    type=click.File("rb"),
-    multiple=True,
-    help="Read what `kubectl get nodes,pods,... -A -o json` or `-o yaml` wrote. May be repeated.",
-)
-@current.options
+@cluster_options.options
 @click.option("--fixed", multiple=True, metavar="PATTERN", help="Pools, nodes or key=value labels that stay.")
-@click.option("--spot", multiple=True, metavar="PATTERN", help="Those that are Spot, if no label says so.")
 @click.option(
     "-c",
     "--config",
     type=click.Path(path_type=Path, readable=False),
     help="Take pools, limits and prices from this configuration, and read its MIGs.",
 )
-@click.option("--offline", is_flag=True, help="Read no MIG, but match nodes to the configuration's by name.")
 @click.option(
     "--time-limit",
     type=click.IntRange(1),
@@ -55,16 +42,12 @@ SHOWN = 10
     help="Also write an HTML page for whoever pays the bill.",
 )
 def command(
-    files: Sequence[BinaryIO],
-    kubeconfig: str | None,
-    context: str | None,
     fixed: Sequence[str],
-    spot: Sequence[str],
     config: Path | None,
-    offline: bool,
     time_limit: int | None,
     as_json: bool,
     page: Path | None,
+    **given: Any,
 ) -> None:
     """Say what Spillway would save on a cluster as it is now, what would move, and what blocks the rest.
 
@@ -72,31 +55,14 @@ def command(
     unless the kubeconfig's own login does.
     """
     started = time.process_time()
-    names = [str(getattr(file, "name", "<stdin>")) for file in files]
-    if files and (kubeconfig or context):
-        raise click.UsageError("give either --snapshot, or --kubeconfig and --context")
-    if config and fixed:
-        raise click.UsageError("the configuration says which pools are fixed; leave out --fixed")
     if page:
         terminal.check_writable(page)
     stated = config_file.load(config) if config else None
 
-    from spillway.assess import assessment, pools
+    reading, inventory, source = cluster_options.load(cluster_options.Given(**given), stated, fixed)
 
-    gc.disable()  # A cluster is millions of objects, which the collector would go through again and again.
-    try:
-        reading, source = _saved(files, names) if files else _live(kubeconfig, context, stated)
-        gc.freeze()
-    finally:
-        gc.enable()
-    if stated and not offline:
-        from spillway.assess import migs
+    from spillway.assess import assessment
 
-        inventory = pools.configured(reading, pools.Choices(spot=spot), stated, migs.read(stated))
-    elif stated:
-        inventory = pools.configured(reading, pools.Choices(spot=spot), stated, None)
-    else:
-        inventory = pools.infer(reading, pools.Choices(fixed, spot))
     deadline = started + (time_limit or (8 if len(reading.cluster.nodes) <= assessment.QUICK_NODES else 50))
     found = assessment.assess(reading, inventory, source, _timer(deadline))
 
@@ -124,42 +90,6 @@ def _timer(deadline: float) -> Callable[[], bool]:
         return last + (last - before) / 2 > deadline
 
     return stop
-
-
-def _saved(files: Sequence[BinaryIO], names: Sequence[str]) -> tuple["Reading", str]:
-    from spillway.assess import reading, saved
-
-    objects = saved.Objects()
-    for file, name in zip(files, names, strict=True):
-        try:
-            saved.read(file, objects)
-        except (saved.BadSnapshot, OSError) as error:
-            raise BadInput(f"{name}: {error}") from None
-    if absent := " and no ".join(kind for kind in ("nodes", "pods") if kind not in objects):
-        kinds = ",".join(("nodes", "pods", *reading.ASSUMED))
-        raise BadInput(
-            f"{', '.join(names)}: there are no {absent} in it; save `kubectl get {kinds} -A -o json`"
-        )
-    try:
-        return reading.read(objects), ", ".join(Path(name).name for name in names)
-    except saved.BadSnapshot as error:
-        raise BadInput(f"{', '.join(names)}: {error}") from None
-
-
-def _live(kubeconfig: str | None, context: str | None, stated: Config | None) -> tuple["Reading", str]:
-    from controllers import kube
-    from spillway.assess import reading
-
-    path = kubeconfig or (stated and stated.kubernetes.kubeconfig and str(stated.kubernetes.kubeconfig))
-    found = current.connect(path or None, context)
-    try:
-        return reading.read(found), context or "the cluster"
-    except kube.KubeError as error:
-        remedy = "check the kubeconfig and the network, or give --snapshot"
-        remedy = "it has to list nodes and pods in all namespaces" if error.status == 403 else remedy
-        raise click.ClickException(
-            terminal.harmless(f"the cluster cannot be read: {error}; {remedy}")
-        ) from None
 
 
 def _show(found: "Assessment") -> None:

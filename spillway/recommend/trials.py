@@ -85,7 +85,7 @@ class OnTrace:
         base = self._simulation
         simulation = Simulation(base.trace, extended(base.estate, added))
         simulation.script, simulation.floor_by_time = base.script, base.floor_by_time
-        got = simulation.run(Spillway(simulation.estate.config, pace=self._pace), progress)
+        got = simulation.typical(Spillway(simulation.estate.config, pace=self._pace), progress)
         sizes, peaks = Counter[str](), Counter[str]()
         starts, ends = (
             [(lease[at], step, lease.pool) for lease in got.leases] for at, step in ((1, 1), (2, -1))
