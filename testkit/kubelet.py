@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 import requests
 
@@ -79,17 +80,21 @@ class Kubelet:
             if kind.gpus and kind.driver_time:
                 self._chores.append((ready_at + kind.driver_time, name, self._offer_gpus))
             if kind.startup_taints:
-                self._chores.append((ready_at + kind.startup_time, name, self._lift_startup_taints))
+                keys = {taint["key"] for taint in _taints(*kind.startup_taints)}
+                self._chores.append((ready_at + kind.startup_time, name, partial(self._lift, keys)))
 
-    def follow(self, node, gone):
-        """Be the kubelet of a Node that another program makes and deletes. Give this to a Watch."""
+    def follow(self, startup_taint, node, gone):
+        """Be the kubelet of a Node that another program makes, taints and deletes, as a Watch tells of it."""
         name = node["metadata"]["name"]
         with self._lock:
             if gone:
                 self._remove(name)
-            elif name not in self._ready_at:
-                self.set_ready(name, False)
+                return
+            if name not in self._ready_at:
                 self._ready_at[name] = time.monotonic() + self.not_ready_for
+            tainted = any(taint["key"] == startup_taint for taint in node["spec"].get("taints", []))
+            if tainted and not any(chore[1] == name for chore in self._chores):
+                self._chores.append((self._ready_at[name], name, partial(self._lift, {startup_taint})))
 
     def set_ready(self, name, ready):
         with self._lock, unless(404):
@@ -152,8 +157,7 @@ class Kubelet:
         gpus = _gpus(self._nodes[name][0])
         self.kube.patch(f"nodes/{name}/status", {"status": {"capacity": gpus, "allocatable": gpus}})
 
-    def _lift_startup_taints(self, name):
-        keys = {taint["key"] for taint in _taints(*self._nodes[name][0].startup_taints)}
+    def _lift(self, keys, name):
         node = self.kube.get(f"nodes/{name}")
         left = [taint for taint in node["spec"].get("taints", []) if taint["key"] not in keys]
         unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}

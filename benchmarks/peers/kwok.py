@@ -1,6 +1,7 @@
 """Karpenter's side: its own kwok provider, given the same machines, room and prices as the others."""
 
 import json
+from functools import partial
 
 from benchmarks.calibrate import PACKING_PROFILE
 from benchmarks.peers import workload
@@ -16,6 +17,8 @@ NODE_POOL = "karpenter.sh/nodepool"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 OVERHEAD = Resources(100, 10 * MIB)
 """What the provider takes off every machine's size."""
+BOOTING = {"key": "example.com/booting", "effect": "NoSchedule"}
+"""Its Nodes are made with no conditions, so this keeps pods off them where others are NotReady."""
 _WHERE = [
     {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]},
     {"key": "topology.kubernetes.io/zone", "operator": "In", "values": [ZONE]},
@@ -32,7 +35,8 @@ def start(world, policy, boot, binary, crds):
     for body in manifests(policy, boot):
         plane.kubectl("create", "--filename", "-", input=json.dumps(body))
     (world.folder / "types.json").write_text(json.dumps(instance_types()))
-    world.callback(Watch(world.kube, "nodes", world.kubelet.follow, labelSelector=NODE_POOL).start().stop)
+    follow = partial(world.kubelet.follow, BOOTING["key"])
+    world.callback(Watch(world.kube, "nodes", follow, labelSelector=NODE_POOL).start().stop)
     command = [
         binary,
         "--disable-leader-election",
@@ -68,7 +72,9 @@ def manifests(policy, boot):
     named = {"metadata": {"name": "default"}}
     node_class = {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"}
     spec = {
-        "template": {"spec": {"nodeClassRef": node_class, "requirements": _WHERE}},
+        "template": {
+            "spec": {"nodeClassRef": node_class, "requirements": _WHERE, "startupTaints": [BOOTING]}
+        },
         "disruption": {
             "consolidationPolicy": policy.consolidation,
             "consolidateAfter": f"{policy.consolidate_after:.0f}s",

@@ -70,6 +70,9 @@ def _set_up(world, policy, timers, programs):
     world.kubelet.interval = 0.25
     world.open()
     world.fixed("base", workload.FIXED_NODES, calibrate.node_kind(site.machines["base"]))
+    everywhere = {"tolerations": [{"operator": "Exists"}], "priorityClassName": "system-node-critical"}
+    for each in workload.DAEMON_SETS:
+        world.daemon_set(each.name, cpu=f"{each.cpu}m", memory=f"{each.memory}Mi", **everywhere)
     world.cloud.boot_time, world.kubelet.not_ready_for = timers.boot, timers.node_ready
     if isinstance(peer, Karpenter):
         kwok.start(world, peer, timers.boot, programs.karpenter, programs.crds)

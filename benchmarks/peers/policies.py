@@ -10,6 +10,6 @@ PEERS = {
     STOCK: Upstream(),
     TUNED: Upstream(baselines.tuned_flags(1.01, 0.0), "price", packing=True),
     KARPENTER: Karpenter(),
-    KARPENTER_BEST: Karpenter(budget=100, packing=True),
+    KARPENTER_BEST: Karpenter(budget=30, packing=True),
 }
 NAMES = (SPILLWAY, *PEERS)

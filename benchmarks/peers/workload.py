@@ -25,8 +25,8 @@ NOT_READY = 5.0
 """The end of a boot, in which the Node is there and only DaemonSets' pods go to it."""
 _PACE = {"ready_in": TIMING.startup, "stops_in": 1.0}
 DAEMON_SETS = (
-    Workload("logs", 100, 200, "DaemonSet", **_PACE),
-    Workload("network", 100, 100, "DaemonSet", **_PACE),
+    Workload("logs", 100, 200, "DaemonSet"),
+    Workload("network", 100, 100, "DaemonSet"),
 )
 
 
@@ -49,8 +49,7 @@ def pools():
 
 def generate(seed):
     """Ten services that follow the curve, and four small ones that are deployed near its peak."""
-    rng, workloads = random.Random(seed), list(DAEMON_SETS)
-    steps = [Step(0.0, "scale", each.name) for each in DAEMON_SETS]
+    rng, workloads, steps = random.Random(seed), list(DAEMON_SETS), []
     for number in range(10):
         cpu = rng.choice((200, 400, 500, 750, 1000, 1500, 2500))
         workloads.append(service := Workload(f"app{number}", cpu, cpu * rng.choice((1, 2, 3, 4, 6)), **_PACE))
