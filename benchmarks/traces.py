@@ -1,4 +1,4 @@
-"""Spillway's waste against three baselines, simulated on four public traces.
+"""Spillway's waste against its peers, simulated on four public traces.
 
     python benchmarks/traces.py FOLDER [--half first] [--trace taxi] [--set features.replace=false]
 
@@ -7,13 +7,13 @@ two demand curves, the pools and the fixed nodes are invented. Tune on the first
 """
 
 import csv
-import dataclasses
 import hashlib
 import json
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,12 +26,19 @@ from fleet.config import Config
 from fleet.core.quantity import HOUR, MIB
 from fleet.core.resources import Resources
 from simulator import baselines, estate, invented
-from simulator.comparison import POLICIES, run_policy
+from simulator.comparison import POLICIES, STOCK, run_policy
 from simulator.engine import Outcome, Simulation
+from simulator.karpenter import Karpenter
 from simulator.trace import Row, Trace
 
 DAY = 24 * HOUR
-TARGETS = {"upstream-default": 1 / 3, "upstream-tuned": 1 / 2, "best-single-pool": 0.8}
+KARPENTER_DEFAULT = "karpenter-default"
+FEW_MOVES = ("upstream-few-moves", "karpenter-few-moves")
+"""On the demand curves, each peer at its best with no more moves than Spillway makes."""
+FEWEST_MOVES = 0.5
+"""Their timers are lengthened until they make this share of stock's."""
+ROWS = (*POLICIES, KARPENTER_DEFAULT, *FEW_MOVES)
+TARGETS = {STOCK: 1 / 3, "upstream-tuned": 1 / 2, "best-single-pool": 0.8} | dict.fromkeys(FEW_MOVES, 1 / 2)
 MOVES, WASTE = 1.25, 0.4
 """On the demand curves, the most of stock's."""
 E2_TYPES = (
@@ -42,6 +49,7 @@ E2_TYPES = (
     "e2-highcpu-8",
     "e2-highmem-4",
 )
+MODEL = "autoscaler baselines beat engine flags scale_down scheduler upstream workloads world"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spillway" / "baselines"
 
 
@@ -130,31 +138,64 @@ def pools(name: str, overrides: Sequence[str] = ()) -> estate.Estate:
     return estate.from_config(Config.model_validate(document), {"base": source.fixed} if source.fixed else {})
 
 
-def baseline(policy: str, simulation: Simulation, whole_grid: bool = True) -> Outcome:
-    """A baseline's result, less its leases. It is kept on disk for as long as the model and inputs stay."""
-    model = Path(simulator.__file__).parent
-    parts = "autoscaler baselines beat engine flags scale_down scheduler upstream workloads world".split()  # noqa: SIM905
-    site = simulation.estate
-    bounds = [(pool.min, pool.max) for pool in site.config.pools]
+def _cached(
+    name: str, simulation: Simulation, run: Callable[[], Iterable[Outcome]] | None, stale: bool
+) -> list[Outcome]:
+    """Results less their leases, kept on disk for as long as the inputs stay and, unless `stale`, the model.
+
+    With nothing to `run`, only those that are there.
+    """
+    site, folder = simulation.estate, Path(simulator.__file__).parent
     inputs = (
-        policy,
-        simulation.trace.rows,
-        site.groups,
-        site.timing,
-        bounds,
-        baselines.GRID,
-        simulation.floor,
+        [(row.start, row.end, row.requests[:3], row.owner) for row in simulation.trace.rows],
+        [
+            (g.id, g.target, m.price, m.capacity[:3], site.room(g)[:4])
+            for g in site.groups
+            if (m := g.machine)
+        ],
+        [(pool.min, pool.max, site.machines[pool.name].taints) for pool in site.config.pools],
+        tuple(site.timing),
     )
-    digest = hashlib.sha256(repr(inputs).encode() + b"".join((model / f"{p}.py").read_bytes() for p in parts))
-    whole, quick = (CACHE / f"{digest.hexdigest()[:24]}-{kind}.json" for kind in ("whole", "quick"))
-    path = whole if whole_grid or whole.exists() else quick
-    if not path.exists():
-        outcome = dataclasses.replace(run_policy(policy, simulation, whole_grid), leases=())
+    sources = b"".join(
+        path.read_bytes() for part in MODEL.split() for path in sorted(folder.glob(f"{part}.py"))
+    )
+    model = hashlib.sha256(sources + repr(baselines.GRID).encode()).hexdigest()
+    path = CACHE / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}-{name}.json"
+    kept = json.loads(path.read_text()) if path.exists() else None
+    if not (kept and (stale or kept["model"] == model)):
+        if run is None:
+            return []
+        kept = {"model": model, "runs": [asdict(replace(each, leases=())) for each in run()]}
         CACHE.mkdir(parents=True, exist_ok=True)
         scratch = path.with_suffix(f".{os.getpid()}")
-        scratch.write_text(json.dumps(dataclasses.asdict(outcome)))
+        scratch.write_text(json.dumps(kept))
         scratch.replace(path)
-    return Outcome(**json.loads(path.read_text()))
+    return [
+        Outcome(**each | {"waste": each["cost"] - simulation.floor, "leases": ()}) for each in kept["runs"]
+    ]
+
+
+def baseline(policy: str, simulation: Simulation, whole_grid: bool = True, stale: bool = False) -> Outcome:
+    def run() -> list[Outcome]:
+        if policy == KARPENTER_DEFAULT:
+            return [simulation.run(Karpenter())]
+        return [run_policy(policy, simulation, whole_grid)]
+
+    whole = _cached(policy, simulation, run if whole_grid else None, stale)
+    return (whole or _cached(f"{policy}-quick", simulation, run, stale))[0]
+
+
+def with_few_moves(policy: str, simulation: Simulation, moves: float, stale: bool = False) -> Outcome:
+    """A peer's least wasteful setting among those that move no more pods than this."""
+    few = FEWEST_MOVES * baseline(STOCK, simulation, stale=stale).moves
+
+    def run() -> Iterable[Outcome]:
+        if policy == FEW_MOVES[0]:
+            return baselines.until_moves(simulation, baselines.slowed_upstreams(simulation), few)
+        return baselines.until_moves(simulation, baselines.slowed_karpenters(), few)
+
+    allowed = [each for each in _cached(policy, simulation, run, stale) if each.moves <= moves]
+    return min(allowed, key=lambda each: (each.unrun, each.waste))
 
 
 def verdicts(name: str, outcomes: dict[str, Outcome]) -> list[str]:
@@ -171,22 +212,35 @@ def verdicts(name: str, outcomes: dict[str, Outcome]) -> list[str]:
             judge(f"waste / {policy}", ours.waste, outcomes[policy].waste, 1.0 if name == "surf" else most)
     if tuned := outcomes.get("upstream-tuned"):
         judge("mean wait / upstream-tuned", ours.wait_mean, tuned.wait_mean, 1.0)
-    if (stock := outcomes.get("upstream-default")) and SOURCES[name].fixed:
+    if (stock := outcomes.get(STOCK)) and SOURCES[name].fixed:
         judge("moves / upstream-default", ours.moves, stock.moves, MOVES)
         judge("waste at those moves", ours.waste, stock.waste, WASTE)
     return lines
+
+
+def _outcome(
+    policy: str, simulation: Simulation, before: dict[str, Outcome], quick: bool, stale: bool
+) -> Outcome:
+    if policy == "spillway":
+        return run_policy(policy, simulation, False)
+    if policy not in FEW_MOVES:
+        return baseline(policy, simulation, not quick, stale)
+    ours = before.get("spillway")
+    moves = ours.moves if ours else MOVES * baseline(STOCK, simulation, stale=stale).moves
+    return with_few_moves(policy, simulation, moves, stale)
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--half", type=click.Choice(["first", "second"]), default="second", show_default=True)
 @click.option("--trace", "names", type=click.Choice(list(SOURCES)), multiple=True, help="Only these traces.")
-@click.option("--policy", "policies", type=click.Choice(POLICIES), multiple=True, help="Only these policies.")
+@click.option("--policy", "policies", type=click.Choice(ROWS), multiple=True, help="Only these policies.")
 @click.option("--seed", default=0, help="Invent other Deployments for the demand curves.")
 @click.option("--skip", default=0.0, help="Start this many days into the half.")
 @click.option("--days", type=float, help="Replay this many days.")
 @click.option("--set", "overrides", multiple=True, metavar="KEY=YAML", help="Such as pools.idle_time=30s.")
 @click.option("--quick", is_flag=True, help="Tune baselines one flag at a time, unless the grid is cached.")
+@click.option("--stale", is_flag=True, help="Take cached baselines even if the model's source has changed.")
 def main(
     folder: Path,
     half: str,
@@ -197,6 +251,7 @@ def main(
     days: float | None,
     overrides: Sequence[str],
     quick: bool,
+    stale: bool,
 ) -> None:
     for name in names or SOURCES:
         simulation = Simulation(load(folder, name, half, seed, skip, days), pools(name, overrides))
@@ -208,18 +263,16 @@ def main(
             f"floor ${simulation.floor:,.2f}"
         )
         click.echo(
-            f"  {'policy':<17}     cost    waste  moves  down s  wait s   p99 s  unrun  cpu s  setting"
+            f"  {'policy':<20}     cost    waste  moves  down s  wait s   p99 s  unrun  cpu s  setting"
         )
-        outcomes = {}
-        for policy in policies or POLICIES:
+        outcomes: dict[str, Outcome] = {}
+        for policy in ROWS:
+            if policy not in (policies or ROWS) or (policy in FEW_MOVES and not SOURCES[name].fixed):
+                continue
             began = time.process_time()
-            outcomes[policy] = got = (
-                run_policy(policy, simulation, False)
-                if policy == "spillway"
-                else baseline(policy, simulation, not quick)
-            )
+            outcomes[policy] = got = _outcome(policy, simulation, outcomes, quick, stale)
             click.echo(
-                f"  {policy:<17}{got.cost:9.2f}{got.waste:9.2f}{got.moves:7}{got.downtime:8.0f}"
+                f"  {policy:<20}{got.cost:9.2f}{got.waste:9.2f}{got.moves:7}{got.downtime:8.0f}"
                 f"{got.wait_mean:8.1f}{got.wait_p99:8.0f}{got.unrun:7}{time.process_time() - began:7.1f}"
                 f"  {got.setting}"
             )

@@ -2,19 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 from fleet.model import ca_flags
 from simulator.engine import Outcome, Simulation
 from simulator.flags import Flags
+from simulator.karpenter import Karpenter
+from simulator.karpenter_disruption import BALANCED, EMPTY, UNDERUSED
 from simulator.upstream import EXPANDERS, Upstream
 
 EMPTY_ONLY = 0.001
 THRESHOLDS = (1.01, 0.85, 0.7, 0.5, EMPTY_ONLY)
 UNNEEDED_TIMES = (0.0, 60.0, 300.0)
 
+LONG_TIMES = (*UNNEEDED_TIMES, 600.0, 900.0, 1200.0, 1800.0, 3600.0)
+LOW_THRESHOLDS = (0.6, 0.4, 0.3)
+BUDGETS = (30, 100, 10)
+
 Progress = Callable[[float], None]
+Peer = TypeVar("Peer", Upstream, Karpenter)
 
 
 def tuned_flags(threshold: float, unneeded: float) -> Flags:
@@ -33,17 +41,17 @@ def tuned_flags(threshold: float, unneeded: float) -> Flags:
 GRID = (*(tuned_flags(t, u) for u in UNNEEDED_TIMES for t in THRESHOLDS), Flags())
 
 
-class Search:
+class Search(Generic[Peer]):
     """Finds the least wasteful of some policies. One that leaves more pods unrun loses, whatever it saves."""
 
     def __init__(self, simulation: Simulation, progress: Progress | None, runs: int) -> None:
         self.simulation = simulation
         self.progress = progress
         self.runs = runs
-        self.tried: set[Upstream] = set()
-        self.best: tuple[Upstream, Outcome] | None = None
+        self.tried: set[Peer] = set()
+        self.best: tuple[Peer, Outcome] | None = None
 
-    def among(self, policies: Iterable[Upstream]) -> tuple[Upstream, Outcome]:
+    def among(self, policies: Iterable[Peer]) -> tuple[Peer, Outcome]:
         for policy in policies:
             if policy in self.tried:
                 continue
@@ -70,7 +78,7 @@ def tune(
     threshold, then the timer.
     """
     quick_runs = len(choices) + len(THRESHOLDS) + len(UNNEEDED_TIMES) - 2
-    search = Search(simulation, progress, len(choices) * len(GRID) if whole_grid else quick_runs)
+    search = Search[Upstream](simulation, progress, len(choices) * len(GRID) if whole_grid else quick_runs)
     # Moving a replica is cheap, while moving a job throws its work away.
     rows = simulation.trace.rows
     jobs = sum((row.end - row.start) * row.requests.cpu * (-1 if row.owner else 1) for row in rows) > 0
@@ -82,6 +90,51 @@ def tune(
     if whole_grid:
         return search.among(replace(choice, flags=flags) for choice in choices for flags in GRID)
     return found
+
+
+def karpenters(simulation: Simulation, whole_grid: bool) -> list[Karpenter]:
+    """Its settings, the likeliest first. Short of the whole grid, all have one budget and no delay."""
+    jobs = {not row.owner for row in simulation.trace.rows}
+    kinds = [Karpenter(each, packing=True) for each in (UNDERUSED, BALANCED, EMPTY)]
+    kinds = kinds[::-1] if jobs == {True} else kinds
+    if len(jobs) > 1:
+        kinds.insert(0, replace(kinds[0], spares_jobs=True))
+    if not whole_grid:
+        return [replace(kind, budget=BUDGETS[0]) for kind in kinds]
+    pairs = itertools.product(UNNEEDED_TIMES, BUDGETS, kinds)
+    return [*(replace(kind, consolidate_after=t, budget=b) for t, b, kind in pairs), Karpenter()]
+
+
+def tune_karpenter(simulation: Simulation, whole_grid: bool, progress: Progress | None = None) -> Outcome:
+    grid = karpenters(simulation, whole_grid)
+    return Search[Karpenter](simulation, progress, len(grid)).among(grid)[1]
+
+
+def slowed_upstreams(simulation: Simulation) -> list[list[Upstream]]:
+    """Each setting with ever longer timers: for both expanders and the best single pool, by threshold."""
+    pools = single_pools(simulation)
+    single, _ = Search[Upstream](simulation, None, 1).among(
+        replace(each, flags=tuned_flags(0.5, 0.0)) for each in pools
+    )
+    return [
+        [replace(choice, flags=tuned_flags(threshold, time)) for time in LONG_TIMES]
+        for choice in (*expanders(), single)
+        for threshold in (*THRESHOLDS, *LOW_THRESHOLDS)
+    ]
+
+
+def slowed_karpenters() -> list[list[Karpenter]]:
+    kinds = [*itertools.product((UNDERUSED, BALANCED), (10, 100)), (EMPTY, 100)]
+    return [[Karpenter(kind, time, budget, packing=True) for time in LONG_TIMES] for kind, budget in kinds]
+
+
+def until_moves(simulation: Simulation, ladders: Iterable[Iterable[Peer]], few: float) -> Iterator[Outcome]:
+    """Each ladder's settings in turn, up to the first that makes that few moves."""
+    for ladder in ladders:
+        for policy in ladder:
+            yield (outcome := simulation.run(policy))
+            if outcome.moves <= few:
+                break
 
 
 def expanders(*others: Upstream) -> list[Upstream]:

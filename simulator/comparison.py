@@ -1,4 +1,4 @@
-"""The four policies, side by side on one trace."""
+"""The policies, side by side on one trace."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from simulator.production import Spillway
 from simulator.upstream import Upstream
 
 ACTUAL, STOCK = "actual", "upstream-default"
-TUNED = ("upstream-tuned", "best-single-pool")
+GRIDDED, KARPENTER = ("upstream-tuned", "best-single-pool"), "karpenter-tuned"
+TUNED = (*GRIDDED, KARPENTER)
 POLICIES = ("spillway", STOCK, *TUNED)
 GRID_BUDGET = 100_000
 """A baseline gets its whole grid unasked while that is no more than this many pods, over all the runs."""
@@ -34,6 +35,8 @@ def run_policy(
         return simulation.typical(Spillway(simulation.estate.config, pace=pace), progress)
     if name == STOCK:
         return simulation.typical(yours or stock.usual(simulation.estate), progress)
+    if name == KARPENTER:
+        return baselines.tune_karpenter(simulation, whole_grid, progress)
     choices = _choices(name, simulation, yours)
     return baselines.tune(simulation, choices, whole_grid or _is_affordable(choices, simulation), progress)[1]
 
@@ -103,9 +106,8 @@ def compare(
     for kind, config in without_extras(simulation.estate.config).items():
         plain = simulation.typical(Spillway(config, pace=pace), stage(f"spillway without {kind}"))
         extras.append(Extra(kind, ours.cost - plain.cost, plain.wait_mean - ours.wait_mean))
-    hurried = (
-        n for n in tuned if not (whole_grid or _is_affordable(_choices(n, simulation, yours), simulation))
-    )
+    gridded = GRIDDED if tuned and not whole_grid else ()
+    hurried = (name for name in gridded if not _is_affordable(_choices(name, simulation, yours), simulation))
     return Comparison(
         simulation, outcomes, tuple(extras), tuple(hurried), pace, actual.fixed_cost if actual else None
     )

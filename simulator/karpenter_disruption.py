@@ -55,6 +55,7 @@ class Disruption:
         """Each node's pods in brief, and when they last changed."""
         self.changed_at, self.asleep = world.now, True
         self.loop = self._loop()
+        self.notice()
 
     def notice(self) -> None:
         world = self.world
@@ -100,8 +101,9 @@ class Disruption:
         if not (candidates and budget):
             return None
         command = None if state == seen and candidates == before else method(candidates, budget)
-        if command is None and not (method == self._several and budget < len(candidates)):
-            self.fruitless[method] = state, world.now, candidates
+        if command is None:
+            cut_short = method == self._several and budget < len(candidates)
+            self.fruitless[method] = state, -math.inf if cut_short else world.now, candidates
         return command
 
     def _candidates(self, empty: bool) -> list[SimNode]:

@@ -37,6 +37,7 @@ polyline { fill: none; stroke: var(--line); stroke-width: 1.4; stroke-linejoin: 
 .upstream-default { --line: #d55e00 }
 .upstream-tuned { --line: #e0a100 }
 .best-single-pool { --line: #009e73 }
+.karpenter-tuned { --line: #cc79a7 }
 .actual { --line: #9467bd; stroke-width: 2.2 }
 .demand { --line: var(--ink) }
 .limit { --line: var(--soft); stroke-dasharray: 4 4 }
