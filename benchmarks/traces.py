@@ -35,8 +35,8 @@ DAY = 24 * HOUR
 KARPENTER_DEFAULT = "karpenter-default"
 FEW_MOVES = ("upstream-few-moves", "karpenter-few-moves")
 """On the demand curves, each peer at its best with no more moves than Spillway makes."""
-FEWEST_MOVES = 0.5
-"""Their timers are lengthened until they make this share of stock's."""
+MOVES_SEARCHED = (0.5, 1.5)
+"""As shares of stock's. A timer is lengthened until the first is met; a run past the second is given up."""
 ROWS = (*POLICIES, KARPENTER_DEFAULT, *FEW_MOVES)
 TARGETS = {STOCK: 1 / 3, "upstream-tuned": 1 / 2, "best-single-pool": 0.8} | dict.fromkeys(FEW_MOVES, 1 / 2)
 MOVES, WASTE = 1.25, 0.4
@@ -187,12 +187,12 @@ def baseline(policy: str, simulation: Simulation, whole_grid: bool = True, stale
 
 def with_few_moves(policy: str, simulation: Simulation, moves: float, stale: bool = False) -> Outcome:
     """A peer's least wasteful setting among those that move no more pods than this."""
-    few = FEWEST_MOVES * baseline(STOCK, simulation, stale=stale).moves
+    few, most = (share * baseline(STOCK, simulation, stale=stale).moves for share in MOVES_SEARCHED)
 
     def run() -> Iterable[Outcome]:
         if policy == FEW_MOVES[0]:
-            return baselines.until_moves(simulation, baselines.slowed_upstreams(simulation), few)
-        return baselines.until_moves(simulation, baselines.slowed_karpenters(), few)
+            return baselines.until_moves(simulation, baselines.slowed_upstreams(simulation), few, most)
+        return baselines.until_moves(simulation, baselines.slowed_karpenters(), few, most)
 
     allowed = [each for each in _cached(policy, simulation, run, stale) if each.moves <= moves]
     return min(allowed, key=lambda each: (each.unrun, each.waste))

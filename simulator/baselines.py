@@ -128,13 +128,16 @@ def slowed_karpenters() -> list[list[Karpenter]]:
     return [[Karpenter(kind, time, budget, packing=True) for time in LONG_TIMES] for kind, budget in kinds]
 
 
-def until_moves(simulation: Simulation, ladders: Iterable[Iterable[Peer]], few: float) -> Iterator[Outcome]:
-    """Each ladder's settings in turn, up to the first that makes that few moves."""
+def until_moves(
+    simulation: Simulation, ladders: Iterable[Iterable[Peer]], few: float, most: float
+) -> Iterator[Outcome]:
+    """Each ladder's settings in turn, up to the first that makes `few` moves, less those past `most`."""
     for ladder in ladders:
         for policy in ladder:
-            yield (outcome := simulation.run(policy))
-            if outcome.moves <= few:
-                break
+            if outcome := simulation.run_within(math.inf, policy, moves=most):
+                yield outcome
+                if outcome.moves <= few:
+                    break
 
 
 def expanders(*others: Upstream) -> list[Upstream]:

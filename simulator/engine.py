@@ -100,9 +100,13 @@ class Simulation:
         return typical(outcomes, lambda each: each.cost)
 
     def run_within(
-        self, waste: float, policy: Policy, progress: Callable[[float], None] | None = None
+        self,
+        waste: float,
+        policy: Policy,
+        progress: Callable[[float], None] | None = None,
+        moves: float = math.inf,
     ) -> Outcome | None:
-        """Like `run`, but gives up once the policy has wasted more than this, since waste only adds up."""
+        """Like `run`, but gives up once the policy has wasted or moved more than this: both only add up."""
         trace = self.trace
         world = World(self.estate, trace.start, self.seed, trace.end - trace.start)
         for group in self.estate.groups:
@@ -128,6 +132,8 @@ class Simulation:
             if world.now >= check_at:
                 check_at = world.now + span / CHECKS
                 if waste < math.inf and self._wasted(world) > waste:
+                    return None
+                if world.evictions + world.surges > moves:
                     return None
                 if progress:
                     progress(min(1.0, (world.now - trace.start) / span))

@@ -93,7 +93,8 @@ class Scheduler:
             queue = (
                 list(world.pending) if opened or freed else [pod for pod in untried if pod in world.pending]
             )
-            queue.sort(key=lambda pod: pod.family.placeholder)
+            # Each failed attempt lengthens a pod's backoff, so the newest get the room that opens.
+            queue.sort(key=lambda pod: (pod.family.placeholder, -pod.created))
             stuck: set[Family] = set()
             for pod in queue:
                 nodes = world.open if pod in new or pod.family.rules else opened

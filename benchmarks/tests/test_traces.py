@@ -27,6 +27,7 @@ def test_a_cached_baseline_outlives_a_change_of_the_model_only_when_asked(trial,
 @pytest.mark.parametrize("peer", traces.FEW_MOVES)
 def test_a_peer_held_to_fewer_moves_wastes_more(trial, peer, monkeypatch):
     monkeypatch.setattr("simulator.baselines.LONG_TIMES", (0.0, 3600.0))
+    monkeypatch.setattr(traces, "MOVES_SEARCHED", (0, 1000))
     monkeypatch.setattr("simulator.baselines.LOW_THRESHOLDS", ())
     free, held = (traces.with_few_moves(peer, trial, moves) for moves in (1000, 0))
     assert free.moves > held.moves == 0

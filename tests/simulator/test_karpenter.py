@@ -144,5 +144,11 @@ def test_tuning_finds_its_least_wasteful_setting():
 
 def test_timers_are_lengthened_only_until_the_moves_are_few():
     ladder = [Karpenter(consolidate_after=time) for time in (0, 60, HOUR, 2 * HOUR)]
-    outcomes = baselines.until_moves(simulation(SHRINKING, SIZES), [ladder], few=0)
-    assert [each.moves for each in outcomes] == [1, 1, 0]
+    trial = simulation(SHRINKING, SIZES)
+    assert [each.moves for each in baselines.until_moves(trial, [ladder], few=0, most=1)] == [1, 1, 0]
+    assert [each.moves for each in baselines.until_moves(trial, [ladder], few=0, most=0)] == [0]
+
+
+def test_the_newest_pending_pod_gets_the_room_that_opens():
+    rows = [row(0, HOUR, 3, "old"), row(20, HOUR, 3, "new")]
+    assert simulation(rows).run(Karpenter()).wait_p99 == 81
