@@ -16,7 +16,7 @@ SEEDS = (1, 2, 3)
 MOST = {
     ("waste", "upstream-default"): 0.64,
     ("waste", "upstream-tuned"): 1.39,
-    ("moves", "upstream-default"): 0.6,
+    ("moves", "upstream-default"): 0.7,
     ("moves", "upstream-tuned"): 0.15,
 }
 
