@@ -8,7 +8,7 @@ from fleet.capacity.utilisation import Utilisation
 from fleet.core import marks
 from fleet.core.constraints import Taint
 from fleet.core.marks import Annotations
-from fleet.cost import churn, lower_bound, moves, pod_mix
+from fleet.cost import churn, drain_order, lower_bound, moves, pod_mix
 from fleet.cost.objective import Valuation
 from fleet.disruption import eviction_backoff, holds, release, replacement, reservations
 from fleet.disruption.blockers import Blockers
@@ -37,16 +37,17 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     overflow = lower_bound.priced_overflow(snapshot)
     rates = lower_bound.shadow_rates(overflow, lower_bound.market(next_nodes))
     pod_mix.observe(snapshot, state, next_nodes)
-    churn.observe(snapshot, state, rates)
     moves.observe(snapshot, state)
     purchases.note_orders(snapshot, state)
+    change = churn.observe(snapshot, state, rates, next_nodes)
     pinned, moved = blockers.share(snapshot.pending), moves.shares(snapshot, state)
     look_ahead, reserving = config.features.look_ahead, bool(config.headroom)
-    valuation = Valuation(next_nodes, rates, state.mix, state.churn, look_ahead, reserving, pinned, moved)
+    valuation = Valuation(next_nodes, rates, state.mix, change, look_ahead, reserving, pinned, moved)
+    order = drain_order.scores(snapshot, state, rates, overflow, blockers.lasting)
 
     # Where pods should go.
     old, successors = replacement.resume(snapshot, state)
-    steering = taints.steer(snapshot, valuation, load.busy | successors, old)
+    steering = taints.steer(snapshot, valuation, order, load.busy | successors, old)
     simulation = Simulation(snapshot, next_nodes, steering, load.hot)
     reserves, headroom_notices = headroom.reserves(snapshot, state, next_nodes)
 
@@ -57,7 +58,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
 
     # What to release or replace.
     trials = Trials(simulation, load, eviction_backoff.margins(snapshot, state))
-    review = Review(trials, valuation, blockers, utilisation, state)
+    review = Review(trials, valuation, order, blockers, utilisation, state)
     if config.features.hold_and_release:
         orders += _disrupt(review)
     else:
@@ -95,7 +96,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
         spot=spot,
         valuation=valuation,
     )
-    costs = deletion_cost.changes(snapshot, state, rates, overflow, blockers.lasting)
+    costs = deletion_cost.changes(snapshot, state, order)
     notices = (*allocatable.mismatches(next_nodes), *load.notices, *headroom_notices)
     notices += tuple(replacement.notices(state))
     surges = tuple(review.surges.steps)

@@ -95,6 +95,19 @@ class Churn(NamedTuple):
     """When each pool's replicas last changed."""
     replicas: Mapping[str, Resources] = {}
     at: float = NEVER
+    growth: float = 0.0
+    """The price of the nodes that demand has kept asking for in the last minutes."""
+    still_since: float = NEVER
+    """Set once churn has stopped."""
+
+
+class Resizes(NamedTuple):
+    replicas: int = -1
+    """How many the cluster's workloads ask for."""
+    at: float = NEVER
+    """When that last changed."""
+    gap: float = NEVER
+    """The usual time between changes."""
 
 
 class Moved(NamedTuple):
@@ -139,11 +152,12 @@ class State:
     """A sample of the history, taken at `counted`, when the cluster ran so many pods."""
     counted: tuple[float, int] = (-NEVER, 0)
     churn: Churn = field(default_factory=Churn)
+    resizes: Resizes = field(default_factory=Resizes)
     moved: dict[str, Moved] = field(default_factory=dict)
     """By workload: a fading count of its moves."""
     moving: frozenset[str] = frozenset()
     """The UIDs of the pods in mid-move, which have been counted."""
-    grade_rates: Rates = field(default_factory=Rates)
+    order_rates: Rates = field(default_factory=Rates)
     layer_turn: int = 0
 
     sizes: dict[str, int] = field(default_factory=dict)

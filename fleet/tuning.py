@@ -60,8 +60,14 @@ CHURN_MEMORY: Seconds = 3600
 """Churn is averaged over this time, to follow the day."""
 LEISURELY: Hours = 2
 """Where nodes last less than this, waiting to release one is a large part of its bill."""
-QUIET: Share = 0.1
-"""Of recent readings, so many may see a change in a cluster that is quiet."""
+QUIET: Share = 0.2
+"""Of recent readings, so many may see a change in a cluster that is quiet but for one wave of demand."""
+HABITUAL: Share = 0.5
+"""With so many, waves follow one another, and the next will do for free what a move would."""
+STILL: Factor = 7
+"""Churn has stopped once no workload has been resized for this many times the usual gap."""
+GAP_WEIGHT: Share = 0.1
+"""What the latest gap between resizes counts for in the usual one."""
 RESTLESS: Share = 0.4
 """Of recent readings, so many must have seen a change. One resize, however large, is not a habit."""
 
@@ -87,6 +93,12 @@ FOLLOWING: Factor = 3
 """The pods expected soon enough to use spare room, as a multiple of those that the cluster runs."""
 FOLLOWING_PINNED: Factor = 0.03
 """The same where pods cannot be moved, so that a node that proves too large can never be swapped."""
+GROWING: Factor = 50
+"""Further pods expected while nodes keep being bought, as a multiple of those on the latest nodes."""
+PART_FILLED: Factor = 0.2
+"""Nodes' worth of room that stays free while demand changes, since a node is bought and handed back whole."""
+PART_FILLED_RESTLESS: Factor = 0.8
+"""What is added where nodes last only minutes, and few are drained before they empty."""
 STRANDING: Share = 0.1
 """Of a node, this much sits idle when its pods cannot be moved and end at different times."""
 LATER_CHOICE: Share = 0.04
@@ -100,6 +112,8 @@ BATCH_EFFORT: Count = 40_000
 """Pending pods times groups. Beyond it, a batch is left to the autoscaler and the expander."""
 GATHERING: Seconds = 2
 """A new pod waits this long for others, as the autoscaler itself means it to."""
+BATCH_TIME: Seconds = 15
+"""Orders or resizes this close together are one batch."""
 ORDER_TRUST: Seconds = 300
 """A node that has not registered this long after its order may never, so no purchase waits for it."""
 COUNTED_ON: Seconds = 600
@@ -194,10 +208,10 @@ JOBS_MANY: Share = 0.3
 """The second soft taint comes into use when so many of the pods, by value, are Jobs."""
 JOBS_FEW: Share = 0.15
 """It goes out of use only here, because most nodes are written to when it does."""
-GRADE_STEP: Factor = 1.08
-"""Between two grades of deletion cost. Finer ones would patch pods more often."""
+ORDERED_NODES: Count = 64
+"""So many of the least used nodes are put in order together. The rest follow by their use alone."""
 RATE_DRIFT: Share = 0.02
-"""Grades keep their rates until those are this far off, since one pod can tip them back and forth."""
+"""The drain order keeps its rates until they are this far off, since one pod can tip them back and forth."""
 LAYERED_PODS: Count = 20_000
 """Of more pods than this, the workloads that are spread over zones get their costs in turns."""
 ROLLOUT_WAIT: Seconds = 30

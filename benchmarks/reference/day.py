@@ -158,10 +158,23 @@ def generate(seed, speed=1.0):
             workload, speed, "ready_in", "stops_in", "grace", "runs_for", "every"
         )
         steps += [Step(at, "scale", workload.name, replicas) for at, replicas in sizes]
+    steps = [_apart(step, steps) for step in steps]
     timers = Timers(gpu_driver=rng.uniform(2, 5) * MINUTE, provision_volume=rng.uniform(15, 120))
     timers = _faster(timers, speed, *(field.name for field in fields(timers)))
     steps = sorted((_faster(step, speed, "at", "lasts") for step in steps), key=lambda step: step.at)
     return Day(seed, speed, LENGTH / speed, timers, POOLS, workloads, tuple(steps))
+
+
+def _apart(step, steps):
+    """Keep a StatefulSet's rollout clear of its scale-out.
+
+    A new replica can take the zone of one that is restarting, whose volume and spread then bar it from every
+    node for good. Which side that befalls is the scheduler's toss.
+    """
+    if (step.action, step.subject) != ("rollout", "db"):
+        return step
+    scaled = max(each.at for each in steps if (each.action, each.subject) == ("scale", "db"))
+    return replace(step, at=scaled + 6 * MINUTE) if abs(step.at - scaled) < 6 * MINUTE else step
 
 
 def _faster(thing, speed, *names):

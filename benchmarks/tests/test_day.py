@@ -48,3 +48,9 @@ def test_speed_shortens_every_time_alike():
     assert [step.at for step in quick.steps] == pytest.approx([step.at / 5 for step in real.steps])
     assert vars(quick.timers) == pytest.approx({name: value / 5 for name, value in vars(real.timers).items()})
     assert quick.workloads["encoder"].stops_in == real.workloads["encoder"].stops_in / 5
+
+
+def test_the_stateful_set_is_never_scaled_out_during_its_rollout():
+    for seed in range(100):
+        times = {step.action: step.at for step in generate(seed).steps if step.subject == "db"}
+        assert abs(times.get("rollout", 1e9) - times["scale"]) > 359

@@ -6,17 +6,47 @@ are left out: they cannot be moved, and the next one may well want the node of t
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 from fleet import tuning
 from fleet.core.resources import Rates, Resources, total
-from fleet.model.nodes import pool_of
+from fleet.model.nodes import NodeInfo, pool_of
 from fleet.model.snapshot import Snapshot
-from fleet.state import Churn, State
+from fleet.scheduling.allocatable import NextNodes
+from fleet.state import NEVER, Churn, Resizes, State
 
 _REPLICATORS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-def observe(snapshot: Snapshot, state: State, rates: Rates) -> None:
+def observe(snapshot: Snapshot, state: State, rates: Rates, next_nodes: NextNodes) -> Churn:
+    """The churn to reckon with: none, once the workloads have kept their sizes for far longer than usual."""
+    _sample(snapshot, state, rates)
+    _note_resizes(snapshot, state)
+    _, at, gap = state.resizes
+    if state.reached(at + tuning.STILL * gap):
+        return Churn(still_since=at)
+    return state.churn._replace(growth=_growth(state, next_nodes.by_group))
+
+
+def _growth(state: State, nodes: Mapping[str, NodeInfo]) -> float:
+    """Neither the first batch of orders nor the one under way is a sign of more to come."""
+    since = min([at for at, _ in state.orders], default=NEVER) + tuning.BATCH_TIME
+    orders = (grown for at, grown in state.orders if since <= at <= state.now - tuning.BATCH_TIME)
+    return sum([n * nodes[id_].price for grown in orders for id_, n in grown.items() if id_ in nodes])
+
+
+def _note_resizes(snapshot: Snapshot, state: State) -> None:
+    last, deployments = state.resizes, snapshot.deployments
+    others = [count for workload, count in snapshot.replicas.items() if workload not in deployments]
+    replicas = sum(others) + sum([each.replicas for each in deployments.values()])
+    if replicas != last.replicas:
+        gap, since = last.gap, state.now - last.at
+        if since >= tuning.BATCH_TIME:
+            gap = since if gap == NEVER else gap + tuning.GAP_WEIGHT * (since - gap)
+        state.resizes = Resizes(replicas, state.now, gap)
+
+
+def _sample(snapshot: Snapshot, state: State, rates: Rates) -> None:
     last, now = state.churn, state.now
     if last.at <= now and not state.reached(last.at + tuning.SAMPLE_EVERY):
         return

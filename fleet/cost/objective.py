@@ -65,15 +65,31 @@ class Valuation:
         return average.price * average.copies(free)
 
     def purchase(self, group: str, room: Resources, price: float, count: int, used: Resources) -> float:
-        """What `count` new nodes holding `used` should gain or lose by the pods that come later."""
+        """What `count` new nodes holding `used` should gain or lose by the pods that come and go later."""
         gain = joining = 0.0
         if self.look_ahead and (average := self._average(group)).price:
             free = Resources(*map(min, room.times(count).minus(used), room))
-            following = tuning.FOLLOWING + (tuning.FOLLOWING_PINNED - tuning.FOLLOWING) * self.pinned
-            expected, joining = following * average.running * average.price, average.copies(free)
+            running, movable = average.running * average.price, 1 - self.pinned
+            following = tuning.FOLLOWING * movable + tuning.FOLLOWING_PINNED * self.pinned
+            expected = following * running + tuning.GROWING * self.churn.growth * movable
             gain = min(expected * -math.expm1(-self.room(group, free) / expected), price)
-            gain *= 1 if self.reserving else 1 - tuning.LATER_CHOICE
+            changing, joining = movable * bool(self.churn.growth or self.churn.speed), average.copies(free)
+            gain *= 1 if self.reserving else 1 - tuning.LATER_CHOICE * (1 - changing)
+            # Some of a node is free all the time, so large nodes cost a small fleet more.
+            fleet = running + self.churn.growth + price * count
+            gain -= changing * self._part_filled * price * price * count / fleet
         return gain - price * count * self._stranded((used.pods + joining) / count)
+
+    @property
+    def _part_filled(self) -> float:
+        """The nodes' worth of room that a changing demand leaves free."""
+        short_lived = max(0.0, 1 - self.life / tuning.LEISURELY)
+        return tuning.PART_FILLED + tuning.PART_FILLED_RESTLESS * short_lived * self._habit
+
+    @property
+    def _habit(self) -> float:
+        """From 0 to 1, how far churn is the rule, and not one wave of demand."""
+        return min(1.0, max(0.0, self.churn.unrest - tuning.QUIET) / (tuning.HABITUAL - tuning.QUIET))
 
     # Moves
 
@@ -97,8 +113,8 @@ class Valuation:
             return tuning.MOVE_COST * len(pods) / pool.thrift
         # Where replicas come and go, a scale-in may make the move for nothing. But where nodes last only
         # minutes, waiting for one is much of their bill.
-        unrest = min(1.0, max(0.0, self.churn.unrest - tuning.QUIET) / (tuning.RESTLESS - tuning.QUIET))
-        needless = tuning.MOVED_IN_VAIN * unrest * math.sqrt(min(1.0, self.life / tuning.LEISURELY))
+        habit = 1.0 if self.churn.growth else self._habit  # Growth is about to use the room.
+        needless = tuning.MOVED_IN_VAIN * habit * math.sqrt(min(1.0, self.life / tuning.LEISURELY))
         return tuning.MOVE_COST * sum(map(self._burden, pods)) * (1 + needless) / pool.pace.thrift
 
     def _burden(self, pod: Pod) -> float:

@@ -107,7 +107,7 @@ class Causes:
         simulation = Simulation(snapshot, valuation.next_nodes, barred=load.hot)
         trials = Trials(simulation, load, eviction_backoff.margins(snapshot, state))
         utilisation = Utilisation(snapshot, state, valuation.next_nodes)
-        return Review(trials, valuation, Blockers(snapshot), utilisation, state)
+        return Review(trials, valuation, {}, Blockers(snapshot), utilisation, state)
 
 
 def _but(prospect: str, rule: Why) -> Why:

@@ -63,7 +63,10 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
         return None
     failing = {id_ for id_, each in state.setbacks.items() if not state.reached(each.until)}
     sellers = [group for group in snapshot.groups.values() if group.can_grow and group.id not in failing]
-    if not _is_time(review, infos, " ".join([snapshot.config.digest, *(group.id for group in sellers)])):
+    still = repr(review.valuation.churn.still_since)
+    if not _is_time(
+        review, infos, " ".join([snapshot.config.digest, still, *(group.id for group in sellers)])
+    ):
         return None
     allowance = Allowance.of(snapshot)
     sellers.sort(key=lambda group: (group.target, group.id))  # The smallest first, which keeps zones even.
@@ -74,7 +77,9 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
     if proposal is None:
         return None
     idle = max([max(pool_of(info).pace.idle_time, info.asked_idle_time) for info in proposal.old])
-    ripe_at = min(state.offered.values()) + max(idle, patience(proposal.cost, proposal.saving))
+    ripe_at = min(*state.offered.values(), review.valuation.churn.still_since) + max(
+        idle, patience(proposal.cost, proposal.saving)
+    )
     if not state.reached(ripe_at):
         state.ripe_at = ripe_at
         return None

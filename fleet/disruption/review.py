@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleet.capacity.utilisation import Utilisation
 from fleet.core import marks
+from fleet.cost import drain_order
 from fleet.cost.objective import Move, Valuation
 from fleet.disruption.availability import Availability
 from fleet.disruption.blockers import Blockers
@@ -23,7 +24,13 @@ from fleet.state import State
 
 class Review:
     def __init__(
-        self, trials: Trials, valuation: Valuation, blockers: Blockers, utilisation: Utilisation, state: State
+        self,
+        trials: Trials,
+        valuation: Valuation,
+        order: Mapping[str, float],
+        blockers: Blockers,
+        utilisation: Utilisation,
+        state: State,
     ) -> None:
         self.trials, self.valuation, self.blockers, self.state = trials, valuation, blockers, state
         self.simulation, self.snapshot = trials.simulation, trials.simulation.snapshot
@@ -38,15 +45,15 @@ class Review:
         self.rehearsals: dict[str, Rehearsal] = {}
         self.margin = self.snapshot.margin.draft()
         """Prices, once the nodes that are going have gone."""
-        self._utilisation = utilisation
+        self._order, self._utilisation = order, utilisation
         self._totals = dict(utilisation.totals())
         self._sizes, self._going, self._drains = Counter[str](), Counter[str](), Counter[str]()
         for group in self.snapshot.groups.values():
             self._sizes[group.pool] += group.target
 
     def usefulness(self, info: NodeInfo) -> tuple[bool, float, str]:
-        """Nodes are released in this order, stale ones and then the least useful first."""
-        return not is_stale(info), self.valuation.work(info) / (info.price or 1.0), info.name
+        """Nodes are released in this order: stale ones, and then as the drain order has it."""
+        return not is_stale(info), self._order.get(info.name, drain_order.MOST), info.name
 
     def trial(self, infos: Sequence[NodeInfo], new: Sequence[SimulatedNode] = ()) -> Trial:
         return self.trials.drain(sorted(infos, key=self.usefulness), new)
@@ -99,6 +106,8 @@ class Review:
         """Why the node's pods have to wait their turn. `disruptive` says that stock would move them."""
         if not info.demand.pods:
             return self.blockers.passing(info.evictees)
+        if why := self.blockers.passing(self._evicted(info)):
+            return why
         pool, availability = pool_of(info), self.availability
         allowed = math.ceil(pool.pace.disruption_budget.of(self._sizes[pool.name]))
         if self._drains[pool.name] >= allowed:
@@ -107,10 +116,9 @@ class Review:
             text = f"the autoscaler drains {ca_flags.MAX_DRAINS} nodes at a time"
             return Why(Reason.DISRUPTION_BUDGET, text)
         risk = None if disruptive else availability.lasting(info) or availability.passing(info)
-        wait = (
+        return (
             availability.rolling(info) or risk or availability.recovering(info) or self.surges.passing(info)
         )
-        return self.blockers.passing(self._evicted(info)) or wait
 
     def _evicted(self, info: NodeInfo) -> list[Pod]:
         surging = self.surges.workloads(info)

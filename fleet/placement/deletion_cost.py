@@ -1,7 +1,6 @@
 """Deletion costs: which pods a ReplicaSet should drop first, so that whole elastic nodes empty.
 
-A pod's cost comes from its node alone: the more a node costs for the work it does, the sooner its pods go.
-One more pod therefore changes costs on one node at most. Pods on fixed nodes keep the default and go last.
+A pod's cost comes from its node's place in the drain order. Pods on fixed nodes keep the default and go last.
 
 A workload that asks to be spread over zones is dropped a layer at a time instead: its pods are numbered
 within each zone, the highest numbers go first, and the node only orders pods within a layer.
@@ -11,12 +10,12 @@ A rollout is the other way round. Its old pods leave the fixed nodes first, so t
 
 import math
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 
 from fleet import tuning
 from fleet.core import marks
 from fleet.core.constraints import ZONE_LABEL
-from fleet.core.resources import Rates, Resources
+from fleet.cost import drain_order
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Owner, Pod
 from fleet.model.snapshot import Snapshot
@@ -32,13 +31,9 @@ _FIRST = -(_GRADES + 1) * _TIE_BREAKS
 Change = tuple[Pod, int | None]
 
 
-def changes(
-    snapshot: Snapshot, state: State, rates: Rates, demand: Resources, pinned: Collection[str]
-) -> tuple[Change, ...]:
-    """The costs that have to change. Nodes in `pinned` cannot go, so thinning them gains nothing."""
-    if not math.isclose(state.grade_rates.value(demand), rates.value(demand), rel_tol=tuning.RATE_DRIFT):
-        state.grade_rates = rates
-    rates, enabled = state.grade_rates, snapshot.config.features.scale_in_order
+def changes(snapshot: Snapshot, state: State, scores: Mapping[str, float]) -> tuple[Change, ...]:
+    """The costs that have to change. A node with no score cannot go, so thinning it gains nothing."""
+    enabled = snapshot.config.features.scale_in_order
     infos = snapshot.elastic if enabled and snapshot.rollouts else ()
     rolling = {workload for info in infos for workload in snapshot.rollouts.intersection(info.replicas)}
     turns = state.counted[1] // tuning.LAYERED_PODS + 1
@@ -46,7 +41,7 @@ def changes(
     changes: list[Change] = []
     layered: dict[tuple[str, Owner | None], dict[str, list[tuple[Pod, int]]]] = {}
     for info in snapshot.nodes.values():
-        grade = (1 if info.name in pinned else _grade(info, rates)) if info.elastic else 0
+        grade = _grade(info, scores.get(info.name)) if info.elastic else 0
         cost = -(grade * _TIE_BREAKS + _tie_break(info)) if grade and enabled else None
         for pod in info.movable:
             template = pod.template
@@ -76,12 +71,17 @@ def _has_surplus(snapshot: Snapshot, workload: str) -> bool:
     return bool(deployment and not deployment.rolling and snapshot.replicas[workload] > deployment.replicas)
 
 
-def _grade(info: NodeInfo, rates: Rates) -> int:
-    """From 2, for a node that is all work, up to 63 for one that is nearly all waste."""
-    work = rates.value(info.demand)
-    if work <= 0 or info.price <= 0:
-        return _GRADES - 1
-    return max(2, min(_GRADES - 1, 4 + math.floor(math.log(info.price / work, tuning.GRADE_STEP))))
+def _grade(info: NodeInfo, score: float | None) -> int:
+    """From 63 for the first node in the drain order down to 2 for the last, or 1 if it is not in it.
+
+    A grade that its pods already have stands until it is three off, which spares writes.
+    """
+    if score is None:
+        return 1
+    grade = 2 + round((_GRADES - 3) * (1 - score / drain_order.MOST))
+    ours = (-pod.cost for pod in info.movable if pod.cost and not pod.foreign_cost)
+    written = next((cost // _TIE_BREAKS or cost % _LAYER for cost in ours), 0)
+    return written if 1 < written < _GRADES and abs(written - grade) < 3 else grade
 
 
 def _tie_break(info: NodeInfo) -> int:

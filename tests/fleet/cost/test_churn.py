@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from fleet.config.pools import Pool
 from fleet.cost.objective import Valuation
+from fleet.scale_up.choice import Offer, choose
 from fleet.state import Churn
 from fleet.tuning import SAMPLE_EVERY
 from testkit.builders import L, S, World, machine, template
@@ -114,3 +115,29 @@ def test_a_swap_is_not_made_where_the_node_would_be_gone_before_it_paid():
         return run.until_ordered(900)
 
     assert (ordered(least=15), ordered(least=1)) == ({"other": 1}, {})
+
+
+def test_churn_is_over_once_no_workload_has_been_resized_for_seven_times_the_usual_gap():
+    run = restless()
+    run.wait(6 * SAMPLE_EVERY)
+    assert run.plan.policy.valuation.churn.speed > 0
+    run.wait(SAMPLE_EVERY)
+    assert run.plan.policy.valuation.churn.speed == 0
+
+    swing(run, "l", WEB, 1, 15, times=1)
+    assert run.plan.policy.valuation.churn.speed > 0
+
+
+@pytest.mark.parametrize(("gaps", "bought"), [((), "s"), ((60,), "s"), ((2, 2, 60), "s"), ((60, 60), "l")])
+def test_a_lone_pod_gets_a_large_node_only_while_batch_follows_batch(gaps, bought):
+    run = Run(World().pool("s", machine(4, 16, 0.15)).pool("l", L))
+    for _ in range(5):
+        run.world.node("l", *[WEB] * 15)
+    run.wait(0)
+    for gap in gaps:
+        run.world.node("l", *[WEB] * 15)
+        run.wait(0)
+        run.wait(gap)
+    world, policy = run.world, run.plan.policy
+    offers = [Offer(world.group_id(pool), 1, {"pod": WEB.requests}) for pool in "sl"]
+    assert choose(offers, world.config, world.group_list(), policy).group == world.group_id(bought)
