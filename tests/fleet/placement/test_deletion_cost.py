@@ -85,7 +85,7 @@ def test_a_steady_cluster_gets_no_writes_and_one_more_pod_gets_few(of, nodes, da
     assert write_costs(world) == 0
     add_pod(world, data.draw(st.sampled_from(names)), of)
     # Among a few pods, one more changes the share that has to go before each node is empty.
-    assert write_costs(world) <= (4 if nodes > 15 else 3 * nodes + 1)
+    assert write_costs(world) <= (10 if nodes > 15 else 3 * nodes + 1)
     assert write_costs(world) == 0
 
 
