@@ -65,7 +65,7 @@ QUIET: Share = 0.2
 HABITUAL: Share = 0.5
 """With so many, waves follow one another, and the next will do for free what a move would."""
 STILL: Factor = 7
-"""Churn has stopped once no workload has been resized for this many times the usual gap."""
+"""A wave is over once no workload has been resized for this many times the usual gap."""
 GAP_WEIGHT: Share = 0.1
 """What the latest gap between resizes counts for in the usual one."""
 RESTLESS: Share = 0.4

@@ -23,7 +23,7 @@ def observe(snapshot: Snapshot, state: State, rates: Rates, next_nodes: NextNode
     _sample(snapshot, state, rates)
     _note_resizes(snapshot, state)
     _, at, gap = state.resizes
-    if state.reached(at + tuning.STILL * gap):
+    if state.churn.unrest < tuning.HABITUAL and state.reached(at + tuning.STILL * gap):
         return Churn(still_since=at)
     return state.churn._replace(growth=_growth(state, next_nodes.by_group))
 

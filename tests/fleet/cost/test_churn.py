@@ -117,8 +117,17 @@ def test_a_swap_is_not_made_where_the_node_would_be_gone_before_it_paid():
     assert (ordered(least=15), ordered(least=1)) == ({"other": 1}, {})
 
 
-def test_churn_is_over_once_no_workload_has_been_resized_for_seven_times_the_usual_gap():
+def test_a_long_habit_of_churn_outlasts_a_lull():
     run = restless()
+    run.wait(0)
+    run.planner.state.resizes = run.planner.state.resizes._replace(gap=20.0)
+    run.wait(SAMPLE_EVERY)
+    assert run.plan.policy.valuation.churn.speed > 0
+
+
+def test_a_wave_is_over_once_no_workload_has_been_resized_for_seven_times_the_usual_gap():
+    run = Run(World().pool("l", L))
+    swing(run, "l", WEB, 1, 15, times=4)
     run.wait(6 * SAMPLE_EVERY)
     assert run.plan.policy.valuation.churn.speed > 0
     run.wait(SAMPLE_EVERY)
