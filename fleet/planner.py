@@ -47,7 +47,7 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
 
     # Where pods should go.
     old, successors = replacement.resume(snapshot, state)
-    steering = taints.steer(snapshot, valuation, order, load.busy | successors, old)
+    steering = taints.steer(snapshot, valuation, load.busy | successors, old)
     simulation = Simulation(snapshot, next_nodes, steering, load.hot)
     reserves, headroom_notices = headroom.reserves(snapshot, state, next_nodes)
 

@@ -208,6 +208,8 @@ JOBS_MANY: Share = 0.3
 """The second soft taint comes into use when so many of the pods, by value, are Jobs."""
 JOBS_FEW: Share = 0.15
 """It goes out of use only here, because most nodes are written to when it does."""
+SCALE_IN_WEIGHT: Share = 0.2
+"""In the drain order, what the scale-in that a node needs counts for. More would keep badly packed nodes."""
 ORDERED_NODES: Count = 64
 """So many of the least used nodes are put in order together. The rest follow by their use alone."""
 RATE_DRIFT: Share = 0.02

@@ -16,27 +16,26 @@ from fleet.model.nodes import NodeInfo
 from fleet.model.snapshot import Snapshot
 from fleet.state import State
 
-MOST = 2.0
-"""The score of a node that is all work, and has the last pod of a workload."""
-
 
 def scores(
     snapshot: Snapshot, state: State, rates: Rates, demand: Resources, pinned: Collection[str]
 ) -> Mapping[str, float]:
-    """By node, lowest first: the share of its price that is work, plus the share of pods that must go.
+    """By node, lowest first: a mean of the share of its price that is work, and of pods that must go.
 
     Nodes in `pinned` cannot go, and have none.
     """
     if not math.isclose(state.order_rates.value(demand), rates.value(demand), rel_tol=tuning.RATE_DRIFT):
         state.order_rates = rates
     free = (info for info in snapshot.elastic if info.name not in pinned)
-    work = {info.name: _work(info, state.order_rates) for info in free}
-    found = {name: share + 1 for name, share in work.items()}
+    weight = tuning.SCALE_IN_WEIGHT
+    work = {info.name: (1 - weight) * _work(info, state.order_rates) for info in free}
+    found = {name: share + weight for name, share in work.items()}
     dropped, sizes = defaultdict[str, int](int), snapshot.replicas
 
     def score(name: str) -> float:
         replicas = snapshot.nodes[name].replicas.items()
-        return work[name] + max([(dropped[each] + pods) / sizes[each] for each, pods in replicas], default=0)
+        shares = [(dropped[each] + pods) / sizes[each] for each, pods in replicas]
+        return work[name] + weight * max(shares, default=0)
 
     # A score only rises as nodes are put before it, so most need no second look.
     queue = heapq.nsmallest(tuning.ORDERED_NODES, [(share, name) for name, share in work.items()])

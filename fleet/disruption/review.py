@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from fleet.capacity.utilisation import Utilisation
 from fleet.core import marks
-from fleet.cost import drain_order
 from fleet.cost.objective import Move, Valuation
 from fleet.disruption.availability import Availability
 from fleet.disruption.blockers import Blockers
@@ -53,7 +52,7 @@ class Review:
 
     def usefulness(self, info: NodeInfo) -> tuple[bool, float, str]:
         """Nodes are released in this order: stale ones, and then as the drain order has it."""
-        return not is_stale(info), self._order.get(info.name, drain_order.MOST), info.name
+        return not is_stale(info), self._order.get(info.name, 1.0), info.name
 
     def trial(self, infos: Sequence[NodeInfo], new: Sequence[SimulatedNode] = ()) -> Trial:
         return self.trials.drain(sorted(infos, key=self.usefulness), new)

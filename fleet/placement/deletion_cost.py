@@ -15,7 +15,6 @@ from collections.abc import Iterator, Mapping
 from fleet import tuning
 from fleet.core import marks
 from fleet.core.constraints import ZONE_LABEL
-from fleet.cost import drain_order
 from fleet.model.nodes import NodeInfo
 from fleet.model.pods import Owner, Pod
 from fleet.model.snapshot import Snapshot
@@ -78,7 +77,7 @@ def _grade(info: NodeInfo, score: float | None) -> int:
     """
     if score is None:
         return 1
-    grade = 2 + round((_GRADES - 3) * (1 - score / drain_order.MOST))
+    grade = 2 + round((_GRADES - 3) * (1 - score))
     ours = (-pod.cost for pod in info.movable if pod.cost and not pod.foreign_cost)
     written = next((cost // _TIE_BREAKS or cost % _LAYER for cost in ours), 0)
     return written if 1 < written < _GRADES and abs(written - grade) < 3 else grade

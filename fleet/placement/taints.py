@@ -1,9 +1,9 @@
-"""Fill fixed nodes first, then the elastic ones that are to stay, with soft taints.
+"""Fill fixed nodes first, then the fullest elastic ones, with soft taints.
 
 The stock scheduler prefers the nodes with the fewest such taints, and among equals the emptiest. So every
-elastic node is tainted until the fixed nodes are full. Then the taint is lifted from the last few in the
-drain order. Lifting too few leaves large pods to the emptiest node of all, and lifting too many sends small
-pods past the gaps that they would fill, so the number is chosen by where the cluster's own pods would land.
+elastic node is tainted until the fixed nodes are full. Then the taint is lifted from the fullest few. Lifting
+too few leaves large pods to the emptiest node of all, and lifting too many sends small pods past the gaps
+that they would fill, so the number is chosen by where the cluster's own kinds of pod would land.
 
 A Job that lands badly cannot be moved later. So where many Jobs run, the nodes are cut once more in the same
 way, and the emptiest get a second taint.
@@ -22,15 +22,11 @@ from fleet.scheduling import filters
 from fleet.state import PodClass
 
 _Homes = list[tuple[int, float]]
-"""The rank, from 1, and the score of each node that has room for a kind of pod."""
+"""The rank, from 1, and the fullness of each node that has room for a kind of pod."""
 
 
 def steer(
-    snapshot: Snapshot,
-    valuation: Valuation,
-    order: Mapping[str, float],
-    ignored: Collection[str],
-    going: Collection[str],
+    snapshot: Snapshot, valuation: Valuation, ignored: Collection[str], going: Collection[str]
 ) -> dict[str, tuple[Taint, ...]]:
     """Our steering taints for each elastic node.
 
@@ -47,12 +43,11 @@ def steer(
     # A rollout frees room on them, and makes the pods that should take it, faster than we could taint.
     rolling = snapshot.rollouts and any(not snapshot.rollouts.isdisjoint(info.replicas) for info in fixed)
     overflow = {} if rolling else _overflow(fixed, worth)
-    # A node that cannot go ranks like one that has the last pod of a workload.
-    ranked = [(order.get(i.name, 1 + _fullness(i)), i) for i in usable if i.elastic and overflow]
+    ranked = [(_fullness(info), info) for info in usable if info.elastic and overflow]
     ranked.sort(key=lambda each: (-each[0], each[1].name))
-    undrained = [(n, score, _undrained(i)) for n, (score, i) in enumerate(ranked, 1)]
+    undrained = [(n, full, _undrained(i)) for n, (full, i) in enumerate(ranked, 1)]
     homes = [
-        (weight, [(n, score) for n, score, i in undrained if filters.fits(i, kind.template)])
+        (weight, [(n, full) for n, full, i in undrained if filters.fits(i, kind.template)])
         for kind, weight in overflow.items()
     ]
     cuts = [_cut(homes, len(ranked))]
@@ -91,15 +86,15 @@ def _overflow(fixed: Sequence[NodeInfo], worth: Mapping[PodClass, float]) -> Map
 
 
 def _cut(homes: Iterable[tuple[float, _Homes]], nodes: int, worthwhile: bool = False) -> int:
-    """How many of the best nodes to prefer, so that pods land on nodes that score as high as can be.
+    """How many of the fullest nodes to prefer, so that pods land on nodes that are as full as can be.
 
     If that gains nothing and has to be `worthwhile`, none.
     """
-    # gains[n] is what preferring the nth best node adds to the score of the nodes that pods land on.
+    # gains[n] is what preferring the nth fullest node adds to the fullness of the nodes that pods land on.
     gains = [0.0] * (nodes + 1)
     for weight, fits in homes:
-        for (n, score), (_, before) in zip(fits, fits[-1:] + fits, strict=False):
-            gains[n] += weight * (score - before)
+        for (n, fullness), (_, before) in zip(fits, fits[-1:] + fits, strict=False):
+            gains[n] += weight * (fullness - before)
     totals = [round(gain, 9) for gain in accumulate(gains)]
     best = max(range(nodes), key=lambda n: (totals[n], n), default=0)
     return 0 if worthwhile and totals[best] <= 0 else best

@@ -32,8 +32,8 @@ def cluster(**loads):
     return world
 
 
-def test_a_node_that_a_small_scale_in_empties_comes_before_an_emptier_one_with_an_only_replica():
-    assert order(cluster(single=[C], shared=[A, B])) == ["shared", "single"]
+def test_a_node_that_a_small_scale_in_empties_comes_before_a_slightly_emptier_one_with_an_only_replica():
+    assert order(cluster(single=[C], shared=[A, template("200m", app="b")])) == ["shared", "single"]
 
 
 def test_nodes_of_different_workloads_take_turns():
@@ -51,12 +51,12 @@ def test_beyond_the_nodes_that_are_ordered_together_the_emptiest_comes_first(mon
 
 
 @given(st.lists(st.lists(st.sampled_from([A, B, C]), min_size=1, max_size=4), min_size=1, max_size=8))
-def test_a_score_is_the_work_plus_the_scale_in_that_empties_the_node_and_those_before_it(loads):
+def test_a_score_weighs_the_work_and_the_scale_in_that_empties_the_node_and_those_before_it(loads):
     world = cluster(**{f"n{n}": pods for n, pods in enumerate(loads)})
     snapshot, found, gone = world.snapshot(0), scores(world), []
     for name in sorted(found, key=lambda name: (round(found[name], 9), name)):
         info = snapshot.nodes[name]
         gone += [pod.template.workload for pod in info.pods]
         share = max(gone.count(each) / snapshot.replicas[each] for each in info.replicas)
-        assert found[name] == pytest.approx(RATES.value(info.demand) / S.price + share)
-        assert 0 < found[name] <= drain_order.MOST
+        assert found[name] == pytest.approx(0.8 * RATES.value(info.demand) / S.price + 0.2 * share)
+        assert 0 < found[name] <= 1

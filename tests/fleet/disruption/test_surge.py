@@ -283,7 +283,7 @@ def beside_spot(*pods):
         pods, [template("500m", app="pin", safe_to_evict="false")], home=[template("15800m", app="big")]
     )
     run.world.pool("spot", machine(16, 64, 0.2, spot=True)).node(
-        "spot", template(3, app="pin", safe_to_evict="false"), name="spot"
+        "spot", template(1, app="pin", safe_to_evict="false"), name="spot"
     )
     run.lands = "1"
     return run
