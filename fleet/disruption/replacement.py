@@ -15,12 +15,14 @@ from fleet import tuning
 from fleet.core import marks
 from fleet.disruption import consolidation, eviction_backoff, freezes, holds, rolls
 from fleet.disruption.review import Review
+from fleet.disruption.trial import Trial
 from fleet.model import ca_flags, renewal
 from fleet.model.groups import Group
 from fleet.model.nodes import NodeInfo, pool_of
+from fleet.model.pods import Pod
 from fleet.model.reasons import Notice, Reason
 from fleet.model.snapshot import Snapshot
-from fleet.state import NEVER, Failures, Progress, State, Swap
+from fleet.state import NEVER, Failures, Progress, State, Swap, Timers
 
 
 def resume(snapshot: Snapshot, state: State) -> tuple[set[str], set[str]]:
@@ -159,7 +161,7 @@ class Replacements:
             promised = [review.simulation.new_node(id_) for id_ in awaited.elements()]
             review.commit(old, review.trial(old, promised).moves)
             wait = f"a {'new' if swap.cause else 'cheaper'} node of {', '.join(awaited)} is Ready"
-        elif not (stuck := next(iter((trial := review.trial(old)).stuck), trial.doubt)):
+        elif not (stuck := _stuck(trial := review.trial(old), old, state)):
             if why := holds.spot_limit(review, old, trial.moves):
                 return _Setback(why.text)
             self.due.update(info.name for info in old)
@@ -204,6 +206,12 @@ class Replacements:
 def _end(state: State, swap: Swap) -> None:
     state.ended_swaps |= {swap}
     consolidation.look_again(state)
+
+
+def _stuck(trial: Trial, old: list[NodeInfo], state: State) -> Pod | None:
+    """Once pods have begun to surge, other orders no longer count: a surge that finds no room is undone."""
+    begun = any(info.outgoing or state.timers.get(info.name, Timers()).begun for info in old)
+    return next(iter(trial.stuck), None if begun else trial.doubt)
 
 
 def _old(snapshot: Snapshot, swap: Swap) -> list[NodeInfo]:
