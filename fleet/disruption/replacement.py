@@ -15,11 +15,9 @@ from fleet import tuning
 from fleet.core import marks
 from fleet.disruption import consolidation, eviction_backoff, freezes, holds, rolls
 from fleet.disruption.review import Review
-from fleet.disruption.trial import Trial
 from fleet.model import ca_flags, renewal
 from fleet.model.groups import Group
 from fleet.model.nodes import NodeInfo, pool_of
-from fleet.model.pods import Pod
 from fleet.model.reasons import Notice, Reason
 from fleet.model.snapshot import Snapshot
 from fleet.state import NEVER, Failures, Progress, State, Swap, Timers
@@ -142,6 +140,7 @@ class Replacements:
         bought, wait = _bought(snapshot, swap), ""
         up = Counter(info.group_id for info in bought if info.node.ready and not info.awaits)
         awaited = Counter(swap.buy) - up
+        begun = [info for info in old if info.outgoing or state.timers.get(info.name, Timers()).begun]
         # A GPU driver alone may take as long as a swap, and so may a surge. Each has its own deadline.
         if progress.recorded < NEVER and any([*(i.due for i in bought), *(i.outgoing for i in old)]):
             progress = progress._replace(recorded=state.now)
@@ -161,10 +160,13 @@ class Replacements:
             promised = [review.simulation.new_node(id_) for id_ in awaited.elements()]
             review.commit(old, review.trial(old, promised).moves)
             wait = f"a {'new' if swap.cause else 'cheaper'} node of {', '.join(awaited)} is Ready"
-        elif not (stuck := _stuck(trial := review.trial(old), old, state)):
+        elif not (stuck := next(iter((trial := review.trial(begun or old)).stuck), trial.doubt)):
             if why := holds.spot_limit(review, old, trial.moves):
                 return _Setback(why.text)
-            self.due.update(info.name for info in old)
+            # They go in turn, as rehearsed. Side by side, small pods could take the room of large ones.
+            first = min(begun or old, key=review.usefulness)
+            self.due.add(first.name)
+            wait = f"{first.name} has gone"
         elif settling := [info for info in bought if _is_settling(info, state)]:
             wait = f"{settling[0].name} can take pods"
         elif not draining:
@@ -173,7 +175,7 @@ class Replacements:
             return _Setback("its pods no longer fit on the new nodes")
         for info in old:
             review.simulation.close(info)
-            if wait and info.name in self._free:
+            if wait and info.name in self._free and info.name not in self.due:
                 review.hold(info, Reason.REPLACING, f"it goes once {wait}")
         for info in bought:
             if info.name in self._free:
@@ -206,12 +208,6 @@ class Replacements:
 def _end(state: State, swap: Swap) -> None:
     state.ended_swaps |= {swap}
     consolidation.look_again(state)
-
-
-def _stuck(trial: Trial, old: list[NodeInfo], state: State) -> Pod | None:
-    """Once pods have begun to surge, other orders no longer count: a surge that finds no room is undone."""
-    begun = any(info.outgoing or state.timers.get(info.name, Timers()).begun for info in old)
-    return next(iter(trial.stuck), None if begun else trial.doubt)
 
 
 def _old(snapshot: Snapshot, swap: Swap) -> list[NodeInfo]:
