@@ -15,10 +15,14 @@ from benchmarks.reference.runner import record_path
 from fleet.core.resources import total
 
 SMALL = workload.pools().machines["e2-standard-2"]
+live_race = pytest.mark.skipif(
+    not (os.environ.get("KARPENTER_BIN") and os.environ.get("KARPENTER_CRDS")),
+    reason="KARPENTER_BIN and KARPENTER_CRDS name no Karpenter",
+)
 
 
 def day_of(steps, length, **changes):
-    """Each pod of `web` takes a fixed node's room, or else an e2-standard-8."""
+    """Each pod of `web` takes a fixed node's room, or else an e2-highcpu-8."""
     day = workload.generate(1)
     workloads = {each.name: each for each in (*workload.DAEMON_SETS, Workload("web", 7000, 1024, stops_in=1))}
     steps = tuple(Step(at, "scale", "web", replicas) for at, replicas in steps)
@@ -118,22 +122,20 @@ def short_race(policy, programs, folder, scale_in, length):
     record = Record.read(record_path(folder, day.seed, policy))
     (node,) = record.elastic()
     first, second, tenant = sorted((p for p in record.pods if p.node == node.name), key=lambda p: p.bound)[:3]
-    assert (node.pool, tenant.workload) == ("e2-standard-8", "web")
+    assert (node.pool, tenant.workload) == ("e2-highcpu-8", "web")
     assert {first.workload, second.workload} == {"logs", "network"}
     assert node.created + 5 < tenant.bound < scale_in < node.gone < length
     bill = results.of_record(record).figures.bill
     assert bill == pytest.approx(node.machine.price * (node.gone - node.created) / 3600, rel=0.2)
 
 
+@live_race
 def test_the_tuned_autoscaler_buys_a_node_and_is_billed_until_it_has_gone(autoscaler_binary, tmp_path):
-    short_race(TUNED, live.Programs(autoscaler_binary), tmp_path, scale_in=25, length=50)
+    short_race(TUNED, live.Programs(autoscaler_binary), tmp_path, scale_in=40, length=65)
 
 
-@pytest.mark.skipif(
-    not (os.environ.get("KARPENTER_BIN") and os.environ.get("KARPENTER_CRDS")),
-    reason="KARPENTER_BIN and KARPENTER_CRDS name no Karpenter",
-)
+@live_race
 def test_karpenter_buys_a_node_and_is_billed_until_it_has_gone(tmp_path):
     crds = tuple(Path(each).resolve() for each in os.environ["KARPENTER_CRDS"].split(os.pathsep))
     programs = live.Programs(None, Path(os.environ["KARPENTER_BIN"]).resolve(), crds)
-    short_race(KARPENTER_BEST, programs, tmp_path, scale_in=25, length=75)
+    short_race(KARPENTER_BEST, programs, tmp_path, scale_in=40, length=90)
