@@ -114,7 +114,7 @@ def _disrupt(review: Review) -> Counter[str]:
     replacements = replacement.Replacements(review, free)
     replacements.follow()
     undecided = [info for info in candidates if info.name not in review.decisions]
-    replacements.propose(release.weigh(review, undecided, replacements.due))
+    replacements.propose(release.weigh(review, undecided, replacements.due, replacements.next))
     return replacements.orders
 
 

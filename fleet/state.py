@@ -164,12 +164,14 @@ class State:
     orders: tuple[tuple[float, dict[str, int]], ...] = ()
     """When groups were lately seen to grow, and by how much."""
     grown_at: float = -NEVER
+    shrunk_at: float = -NEVER
+    """When a group last lost a node or an order."""
     scaled_up_at: float = -NEVER
     """When a group last grew other than for a swap, as it would have under the stock autoscaler."""
 
     timers: dict[str, Timers] = field(default_factory=dict)
-    underused: dict[str, float] = field(default_factory=dict)
-    """By node: since when it has been under half full, whatever has kept it."""
+    underused: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By node: since when it has been under half full and seldom needed, and since when it is needed now."""
     refusals: dict[str, Failures] = field(default_factory=dict)
     """By node: releases that the autoscaler did not act on."""
     fits_since: dict[str, float] = field(default_factory=dict)
@@ -192,6 +194,8 @@ class State:
     """Those that are over and still written on a node."""
     setbacks: dict[str, Failures] = field(default_factory=dict)
     """By group: swaps to it that were called off."""
+    prepaid_at: dict[str, float] = field(default_factory=dict)
+    """By group: when it was last seen to be prepaid."""
     market: str = ""
     """A digest of the configuration and the groups that the last search could buy from."""
     searched_at: float = -NEVER

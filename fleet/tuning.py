@@ -143,6 +143,8 @@ MOST_REFUSALS: Count = 3
 """After this many, no successor is bought for a node until its pods change, and a workload does not surge."""
 WORTH_WAITING: Seconds = 120
 """An empty node is kept for pods that are due on it this soon. Buying it again would cost about as much."""
+PASSING_NEED: Seconds = 90
+"""A need for a node that ends this soon may have come of our own moves, which stock would not have made."""
 LONGEST_REGRET: Seconds = 1800
 """The longest that a node is kept because it is packed better than the room that its pods would take."""
 JOB_PAYBACK: Seconds = 900
@@ -189,6 +191,8 @@ RIVALS: Count = 4
 """The search ends once this many swaps have been found to work and to pay."""
 PRUDENCE: Factor = 4
 """A swap has to earn back its evictions this many times over, since its saving is uncertain."""
+PREPAID_LAPSE: Seconds = 6 * 3600
+"""A group that was prepaid this lately may only be unread, so its nodes are not swapped for paid ones."""
 OVERLAP: Seconds = 100
 """Old and new nodes are both paid for this long."""
 ORDER_WITHIN: Seconds = 60

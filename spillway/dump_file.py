@@ -18,7 +18,7 @@ from spillway import dump_codec, plan_record, redaction
 from spillway.plan_record import Record
 from spillway.remote import MAX_DUMP
 
-FORMAT, VERSION = "spillway-dump", 1
+FORMAT, VERSION = "spillway-dump", 2
 """Raise the version when a stored field is renamed, moved or given another meaning or default."""
 
 

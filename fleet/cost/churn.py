@@ -29,8 +29,11 @@ def observe(snapshot: Snapshot, state: State, rates: Rates, next_nodes: NextNode
 
 
 def _growth(state: State, nodes: Mapping[str, NodeInfo]) -> float:
-    """Neither the first batch of orders nor the one under way is a sign of more to come."""
-    since = min([at for at, _ in state.orders], default=NEVER) + tuning.BATCH_TIME
+    """Neither the first batch of orders nor the one under way is a sign of more to come.
+
+    A stockout, a swap and a roll each shrink a group, which starts the count again.
+    """
+    since = min([at for at, _ in state.orders if at >= state.shrunk_at], default=NEVER) + tuning.BATCH_TIME
     orders = (grown for at, grown in state.orders if since <= at <= state.now - tuning.BATCH_TIME)
     return sum([n * nodes[id_].price for grown in orders for id_, n in grown.items() if id_ in nodes])
 

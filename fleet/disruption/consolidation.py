@@ -53,6 +53,10 @@ def look_again(state: State) -> None:
 def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> Proposal | None:
     """A swap of some `needed` nodes that has been on offer long enough, and buys from no `busy` group."""
     snapshot, state = review.snapshot, review.state
+    state.prepaid_at |= dict.fromkeys(snapshot.margin.prepaid, state.now)
+    lapsed = (id_ for id_ in state.prepaid_at if id_ not in snapshot.margin.prepaid)
+    unread = {id_ for id_ in lapsed if not state.reached(state.prepaid_at[id_] + tuning.PREPAID_LAPSE)}
+    needed = [info for info in needed if info.group_id not in unread]
     cooled = [info for info in needed if state.reached(info.node.created + pool_of(info).pace.cooldown)]
     worst, others = _sample(review, cooled, tuning.SCORED_NODES, tuning.SCORED_NODES)
     infos = [info for info in worst + others if not review.queue(info)]
@@ -77,9 +81,11 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
     if proposal is None:
         return None
     idle = max([max(pool_of(info).pace.idle_time, info.asked_idle_time) for info in proposal.old])
-    ripe_at = min(*state.offered.values(), review.valuation.churn.still_since) + max(
-        idle, patience(proposal.cost, proposal.saving)
-    )
+    offered, still = min(state.offered.values()), review.valuation.churn.still_since
+    # What the end of a wave brings to light has been on offer since the wave's last resize.
+    stated = any(pool_of(info).thrift or pool_of(info).workload_class for info in proposal.old)
+    since = still if still < offered < still + tuning.SEARCH_ANYWAY and not stated else offered
+    ripe_at = max(offered + idle, since + patience(proposal.cost, proposal.saving))
     if not state.reached(ripe_at):
         state.ripe_at = ripe_at
         return None

@@ -22,16 +22,17 @@ _UNEXAMINED = Why(Reason.UNEXAMINED, "other nodes are being examined first")
 _FRESH = Timers()
 
 
-def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str]) -> list[NodeInfo]:
+def weigh(
+    review: Review, candidates: list[NodeInfo], replaced: Collection[str], in_line: Sequence[NodeInfo]
+) -> list[NodeInfo]:
     """Release what can go, and return the nodes that stay only because their pods need the room.
 
-    Nodes in `replaced` have successors waiting, so their saving is settled.
+    Nodes in `replaced` have successors waiting, so their saving is settled. Room is kept for the pods of
+    those `in_line` behind them.
     """
     state, simulation = review.state, review.simulation
     weighing = _Weighing(review, state.timers)
     state.timers = {info.name: Timers() for info in candidates}
-    underused = (info.name for info in review.snapshot.elastic if is_underused(info))
-    state.underused = {name: state.underused.get(name, state.now) for name in underused}
     effort = NEVER if state.hurried else state.sparse_effort or tuning.EFFORT
     limit, needed, skipped = simulation.effort + effort, [], False
 
@@ -44,6 +45,9 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
 
     why: Why | None
     for info in sorted(candidates, key=turn):
+        if in_line and not (info.outgoing or info.name in replaced):
+            review.commit(in_line, review.trial(in_line).moves)
+            in_line = ()
         if simulation.effort > limit and info.evictees and not info.outgoing:
             last, skipped = weighing.last(info), True
             why = last.held or _UNEXAMINED
@@ -64,7 +68,20 @@ def weigh(review: Review, candidates: list[NodeInfo], replaced: Collection[str])
             weighing.time_as_stock(info)
     for timers in () if skipped else state.timers.values():
         timers.examined = 0.0
+    _note_underused(review)
     return needed
+
+
+def _note_underused(review: Review) -> None:
+    """Stock may not see a passing need for a node, nor wait for a Job. So neither stops this clock."""
+    state, last = review.state, review.state.underused
+    state.underused = {}
+    for info in filter(is_underused, review.snapshot.elastic):
+        since, needed = last.get(info.name, (NEVER, NEVER))
+        if review.decisions[info.name][1].code is not Reason.NEEDED:
+            state.underused[info.name] = min(since, state.now), NEVER
+        elif since < NEVER and not state.reached(min(needed, state.now) + tuning.PASSING_NEED):
+            state.underused[info.name] = since, min(needed, state.now)
 
 
 def must_close(info: NodeInfo) -> bool:
@@ -175,8 +192,7 @@ class _Weighing:
             saving += info.list_price - info.price  # Being prepaid is no reason to outlast stock's wait.
         if (lost := valuation.lost_work(info, state.now)) > saving * tuning.JOB_PAYBACK / 3600:
             return Why(Reason.JOB, f"its Jobs would lose ${lost:.2f} of work, to save ${saving:.4f}/h")
-        # Stock may not have seen what made the node needed meanwhile, and it does not wait for a Job.
-        underused = state.underused.get(info.name, NEVER)
+        underused = state.underused.get(info.name, (state.now,))[0] if is_underused(info) else NEVER
         overdue = state.reached(max(underused, state.scaled_up_at) + _stock_wait(info))
         patient = pool.thrift or pool.workload_class or not overdue
         cost = valuation.disruption(info) + valuation.regret(info, moves, saving) if patient else 0.0

@@ -71,6 +71,8 @@ class Replacements:
         self.orders: Counter[str] = Counter()
         self.due: set[str] = set()
         """Old nodes whose successors are Ready."""
+        self.next: list[NodeInfo] = []
+        """Those that wait for another of their swap to go."""
 
     def follow(self) -> None:
         state = self._state
@@ -166,6 +168,7 @@ class Replacements:
             # They go in turn, as rehearsed. Side by side, small pods could take the room of large ones.
             first = min(begun or old, key=review.usefulness)
             self.due.add(first.name)
+            self.next += [info for info in old if info is not first]
             wait = f"{first.name} has gone"
         elif settling := [info for info in bought if _is_settling(info, state)]:
             wait = f"{settling[0].name} can take pods"

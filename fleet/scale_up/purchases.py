@@ -40,6 +40,8 @@ def note_orders(snapshot: Snapshot, state: State) -> None:
         state.orders, state.grown_at = (*state.orders, (state.now, dict(grown))), state.now
         if grown.keys() - {id_ for each in state.swaps for id_ in each.swap.buy}:
             state.scaled_up_at = state.now
+    if any(size < state.sizes.get(id_, 0) for id_, size in snapshot.sizes.items()):
+        state.shrunk_at = state.now
     state.sizes = snapshot.sizes
     recent = (each for each in state.orders if each[0] <= state.now)
     state.orders = tuple([each for each in recent if not state.reached(each[0] + tuning.ORDER_TRUST)])

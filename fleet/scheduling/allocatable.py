@@ -45,7 +45,7 @@ def next_nodes(snapshot: Snapshot, state: State) -> NextNodes:
         key = f"{id_} {machine.type} {machine.allocatable[:]}"
         real, static = known.get(key, (None, ()))
         if seen := newest.get(id_):
-            real = seen.node
+            real = msgspec.structs.replace(seen.node, annotations={}, addresses=())
             static = tuple([p.template for p in seen.daemons if p.template.mirror and not p.terminating])
         if real:
             state.real_nodes[key] = real, static

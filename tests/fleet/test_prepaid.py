@@ -221,3 +221,13 @@ def test_under_steady_demand_every_swap_lowers_the_true_bill_and_the_fleet_comes
     assert bills[-1] < bills[0]
     assert changed_at < 110
     assert sum(len(info.pods) for info in world.nodes.values()) == 10
+
+
+def test_a_reserved_node_is_not_swapped_for_a_paid_one_while_reservations_cannot_be_read():
+    world = Project(n2=1).pool("n2", S).pool("e2", CHEAP)
+    world.node("n2", template(3))
+    run, read = Run(world), world.group_list
+    assert run.until_ordered(600) == {}
+    world.group_list = lambda: [replace(group, prepaid=None) for group in read()]
+    assert run.until_ordered(5 * 3600) == {}
+    assert run.until_ordered() == {"e2": 1}

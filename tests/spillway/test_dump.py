@@ -81,7 +81,7 @@ def test_replay_of_other_inputs_exits_with_1_and_names_the_difference(dump, spil
         (lambda data: data[:-4], "cut short"),
         (lambda data: data[:300] + bytes(8) + data[308:], "damaged"),
         (lambda data: gzip.decompress(data)[:-9], "cut short"),
-        (lambda data: edited(data, b'"version":1,', b'"version":2,'), "has format 2"),
+        (lambda data: edited(data, b'"version":2,', b'"version":1,'), "has format 1"),
         (lambda data: edited(data, b'"$same":0', b'"$same":99'), "does not hold"),
         (lambda data: edited(data, b'"target":1', b'"target":"x"'), "groups[0].target"),
         (lambda data: edited(data, b'"project":', b'"projekt":'), "project is unknown or missing"),
@@ -128,6 +128,15 @@ def test_planted_secrets_stay_out_and_the_plan_is_the_same(spillway):
     with Path("pass.json.gz").open("rb") as file:
         assert dump_file.read(file).snapshot.nodes["a"].node.annotations == kept
     assert spillway("replay", "pass.json.gz").exit_code == 0
+
+
+def test_a_remembered_node_brings_no_secret_or_address_into_a_dump():
+    world = World().pool("s", S)
+    world.node("s", annotations={"acme/join-token": "SECRET"}, addresses=("10.1.2.3",))
+    _, state = planner.plan(snapshot := world.snapshot(START), State())
+    text = gzip.decompress(dump_file.write(snapshot, state, planner.plan(snapshot, state)[0])).decode()
+    assert "SECRET" not in text
+    assert "10.1.2.3" not in text
 
 
 @pytest.mark.parametrize("version", ["", "v1.30.0", "v1.34.0"])

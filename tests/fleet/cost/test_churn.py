@@ -150,3 +150,13 @@ def test_a_lone_pod_gets_a_large_node_only_while_batch_follows_batch(gaps, bough
     world, policy = run.world, run.plan.policy
     offers = [Offer(world.group_id(pool), 1, {"pod": WEB.requests}) for pool in "sl"]
     assert choose(offers, world.config, world.group_list(), policy).group == world.group_id(bought)
+
+
+def test_orders_that_fail_are_no_sign_of_growth():
+    run = Run(World().pool("l", L))
+    run.wait(0)
+    for target in (1, 0, 1, 0, 1):
+        run.world.groups["l"]["target"] = target
+        run.wait(20)
+    run.wait(20)
+    assert run.plan.policy.valuation.churn.growth == 0

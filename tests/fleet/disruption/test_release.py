@@ -175,6 +175,15 @@ def test_a_passing_need_for_a_node_does_not_begin_its_patience_again():
     assert released(planner.plan(world.snapshot(START + 600)).nodes) == {"away"}
 
 
+def test_a_long_need_for_a_node_begins_its_patience_again():
+    world, planner = home_and_away(*[template("10m", "1Mi")] * 100), Planner()
+    busy = (template("3500m", app="batch"),)
+    for now, load in ((0, ()), (100, busy), (600, busy), (610, ()), (1209, ())):
+        world.node("base", *load, name="home")
+        assert not released(planner.plan(world.snapshot(START + now)).nodes)
+    assert released(planner.plan(world.snapshot(START + 1210)).nodes) == {"away"}
+
+
 def test_a_spot_node_that_a_job_kept_past_stocks_rule_does_not_wait_for_other_pods():
     world, planner = home_and_away(template(3)).pool("spot", machine(4, 16, 0.04, spot=True)), Planner()
     world.pools["burst"]["idle_time"] = "13m"

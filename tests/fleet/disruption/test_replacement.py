@@ -223,3 +223,34 @@ def test_a_vm_is_priced_as_what_it_is_and_not_by_its_groups_new_template():
     world.groups["rolled"] |= {"machine": L, "machines": {world.nodes[name].node.provider_id: S}}
     assert world.snapshot(0).nodes[name].price == S.price
     assert Run(world).until_ordered() == {}
+
+
+def test_the_old_nodes_go_in_turn_and_no_other_takes_their_room():
+    world = World().pool("s", S, disruption_budget=3).pool("m", M)
+    for name in "abc":
+        world.node("s", template("2500m", app=name), name=name)
+    run = Run(world)
+    assert run.until_ordered() == {"m": 1}
+    world.node("s", template(2, app="d"), name="d")
+    world.node("m", name="new", created=run.now)
+    assert run.wait() == {
+        "a": "replaced",
+        "b": "replacing",
+        "c": "replacing",
+        "d": "needed",
+        "new": "successor",
+    }
+
+
+def test_a_swap_waits_its_idle_time_however_long_the_cluster_has_been_still():
+    world = World().pool("base", M, kind="fixed").pool("s", S).pool("l", L, idle_time="30m")
+    world.groups["s"]["ban"] = "a stockout"
+    world.node("l", template(2))
+    run = Run(world)
+    for replicas in (1, 2, 3):
+        world.node("base", *[template("2500m", app="other")] * replicas, name="fixed")
+        run.wait(20)
+    assert run.until_ordered(3600) == {}
+    assert run.plan.policy.valuation.churn.still_since < run.now
+    world.groups["s"]["ban"] = ""
+    assert (run.until_ordered(1800), run.until_ordered(60)) == ({}, {"s": 1})
