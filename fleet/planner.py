@@ -77,7 +77,12 @@ def plan(snapshot: Snapshot, last: State) -> tuple[Plan, State]:
     # Nothing else is bought beside a head start, nor for a pod that waits only because we closed a node.
     awaited = (snapshot.nodes[name] for name, pod in review.receiving.items() if not pod.node)
     reopening = any(marks.CLOSED in i.node.taints and not i.leaving for i in awaited)
-    capped = head_starts or closed or reopening or review.surges.bars_purchases()
+    emptying = review.surges.placing or any(
+        marks.CLOSED in nodes[i.name].marks.taints and not i.leaving for i in snapshot.elastic
+    )
+    # Until a pass has seen a pod, it may be a successor, or fit on a closed node.
+    unseen = emptying and not purchases.buyable(simulation, state)
+    capped = head_starts or closed or reopening or unseen or review.surges.bars_purchases()
     policy = ProviderPolicy(
         state.now,
         registered={i.node.provider_id or i.name: i.pool.name for i in snapshot.nodes.values() if i.pool},

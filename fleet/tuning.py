@@ -114,6 +114,8 @@ GATHERING: Seconds = 2
 """A new pod waits this long for others, as the autoscaler itself means it to."""
 BATCH_TIME: Seconds = 15
 """Orders or resizes this close together are one batch."""
+SECOND_BOOT: Factor = 1.25
+"""What nodes count for if the autoscaler would order too few of them, so that some pods wait twice."""
 ORDER_TRUST: Seconds = 300
 """A node that has not registered this long after its order may never, so no purchase waits for it."""
 COUNTED_ON: Seconds = 600

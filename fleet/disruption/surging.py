@@ -122,12 +122,9 @@ class Surges:
         return aimed
 
     def bars_purchases(self) -> bool:
-        """No node is bought for a successor. But nor does another pod wait for one that seems to fit."""
-        if not self.placing:
-            return False
-        takers = self._simulation.next_nodes.takers
-        waiting = {pod.template for pod in self._snapshot.unschedulable}
-        return any(t.workload in self.placing for t in waiting) or not any(any(takers(t)) for t in waiting)
+        """No node is bought for a successor."""
+        pods = self._snapshot.unschedulable if self.placing else ()
+        return any(pod.template.workload in self.placing for pod in pods)
 
     def _advance(self, workload: str, outgoing: Sequence[Pod], attached: Sequence[Pod], free: bool) -> None:
         snapshot, state = self._snapshot, self._state

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fleet import tuning
 from fleet.config import Config
 from fleet.core.resources import NOTHING, Resources, total
 from fleet.cost.objective import Valuation
@@ -112,6 +113,10 @@ def _option(offer: Offer, group: Group | None, policy: ProviderPolicy, margin: M
         known = policy.valuation.next_nodes.by_group.get(group.id)
         room = known.room if known else group.machine.allocatable
         price = margin.price(group, offer.count)
+        # After a template change, the autoscaler counts on nodes as large as the group's old ones.
+        needed = math.ceil(_fill(demand, room) / (1 + tuning.TEMPLATE_TOLERANCE)) if known else 0
+        if needed > offer.count:
+            offer, price = offer._replace(count=needed), margin.price(group, needed) * tuning.SECOND_BOOT
     else:
         room = offer.allocatable or demand
         price = sum(rate * amount for rate, amount in zip(_NOMINAL, room, strict=False))

@@ -49,11 +49,7 @@ def note_orders(snapshot: Snapshot, state: State) -> None:
 
 def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
     snapshot, next_nodes = simulation.snapshot, simulation.next_nodes
-    pods = [
-        p
-        for p in snapshot.unschedulable
-        if any(next_nodes.takers(p.template)) or _may_fit(p, snapshot, state)
-    ]
+    pods = buyable(simulation, state)
     if not pods:
         return Caps()
     starting = Counter(info.group_id for info in snapshot.elastic if info.due and not info.evictees)
@@ -77,6 +73,12 @@ def cap(simulation: Simulation, valuation: Valuation, state: State) -> Caps:
         if all(usable):
             caps |= {id_: n for id_, n in snapshot.sizes.items() if not any(id_ in each for each in usable)}
     return Caps(caps | _device_caps(simulation, pods, due, state), mixing and modelled, short)
+
+
+def buyable(simulation: Simulation, state: State) -> list[Pod]:
+    """The pending pods that the autoscaler may buy for."""
+    snapshot, takers = simulation.snapshot, simulation.next_nodes.takers
+    return [p for p in snapshot.unschedulable if any(takers(p.template)) or _may_fit(p, snapshot, state)]
 
 
 def _may_fit(pod: Pod, snapshot: Snapshot, state: State) -> bool:

@@ -162,11 +162,13 @@ def test_a_workload_whose_successors_are_forbidden_is_left_to_stocks_rule():
     assert codes.index("consolidated") >= 600
 
 
-def test_no_group_may_grow_from_the_detachment_until_the_successor_is_bound():
+def test_no_group_may_grow_for_a_successor():
     run = Cluster([WEB])
     run.until(Action.DETACH)
     assert run.plan.policy.caps == {run.world.group_id("burst"): 1}
-    run.step()
+    run.until(Action.FINISH)
+    del run.world.nodes["0"]
+    run.wait()
     assert not run.plan.policy.caps
 
 

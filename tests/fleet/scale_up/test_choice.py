@@ -91,3 +91,11 @@ def test_a_pod_left_out_is_priced_at_the_one_node_that_holds_it():
     offers = [Offer(world.group_id("s"), 1, small), Offer(world.group_id("m"), 2, small | {"c": requests(7)})]
     best = choose(offers, world.config, world.group_list(), ProviderPolicy()).scores[0]
     assert (best.pool, best.left_out) == ("s", M.price)
+
+
+def test_an_option_that_counts_on_a_groups_old_larger_nodes_is_priced_as_the_nodes_that_it_needs():
+    world = World().pool("shrunk", S).pool("small", S)
+    pods = {"a": requests(3), "b": requests(3)}
+    offers = [Offer(world.group_id("shrunk"), 1, pods), Offer(world.group_id("small"), 2, pods)]
+    choice = choose(offers, world.config, world.group_list(), Planner().plan(world.snapshot(0)).policy)
+    assert (choice.group, [score.count for score in choice.scores]) == (world.group_id("small"), [2, 2])

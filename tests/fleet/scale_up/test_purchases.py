@@ -185,3 +185,14 @@ def test_a_pod_that_needs_a_gpu_lifts_no_cap_from_the_groups_that_it_cannot_use(
     templates = template(3), template(3), template(1, app="train", gpu=1)
     world.cluster_fields["pending"] = tuple(pod(each, unschedulable=True) for each in templates)
     assert planner.plan(world.snapshot(60)).policy.caps == {world.group_id("s"): 0, world.group_id("l"): 1}
+
+
+def test_while_a_node_is_closed_nothing_is_bought_for_a_pod_that_no_plan_has_seen():
+    world, planner = World().pool("base", S, kind="fixed").pool("l", L), Planner()
+    for _ in range(4):
+        world.node("base", template(1))
+    world.node("l", template(1))
+    assert largest_order(world, 0, planner) > 0
+    assert largest_order(world, 3600, planner) == 0
+    world.cluster_fields["pending"] = tuple(pod(template(15), unschedulable=True, created=3601) for _ in "ab")
+    assert largest_order(world, 3601, planner) > 0
