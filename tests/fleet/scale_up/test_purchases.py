@@ -192,7 +192,8 @@ def test_while_a_node_is_closed_nothing_is_bought_for_a_pod_that_no_plan_has_see
     for _ in range(4):
         world.node("base", template(1))
     world.node("l", template(1))
-    assert largest_order(world, 0, planner) > 0
+    world.groups["l"]["target"] = 1
+    assert largest_order(world, 0, planner) == 9
     assert largest_order(world, 3600, planner) == 0
     world.cluster_fields["pending"] = tuple(pod(template(15), unschedulable=True, created=3601) for _ in "ab")
     assert largest_order(world, 3601, planner) > 0
