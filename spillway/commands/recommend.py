@@ -116,10 +116,12 @@ def command(
     if output and not printing:
         _check_output(output, force, data, stated)
 
-    trials, source = _load(given, stated, fixed, time_limit)
+    trials, source = _load(given, stated, fixed, time_limit, bool(output or tool))
     elastic = [supply for supply in trials.today.supplies if supply.pool.elastic]
     if not elastic:
         raise BadInput("no pool is elastic with a known machine, so there is none to model a new one on")
+    if tool == "kops" and any(map(is_on_gke, elastic)):
+        raise click.UsageError("these nodes are GKE's, and not kOps's; use --as gke or --as terraform")
     if tool and not cluster and any(map(is_on_gke, elastic)):
         raise click.UsageError("GKE makes its own MIGs, so these will be node pools; give --cluster")
     with terminal.progress("Simulating") as progress:
@@ -143,7 +145,7 @@ def command(
 
 
 def _load(
-    given: dict[str, Any], stated: Config | None, fixed: Sequence[str], limit: int
+    given: dict[str, Any], stated: Config | None, fixed: Sequence[str], limit: int, writes: bool
 ) -> tuple[Trials, str]:
     traced = trace_options.Given(*(given[name] for name in trace_options.Given._fields))
     if traced.trace or traced.prometheus:
@@ -152,6 +154,8 @@ def _load(
         trials = OnTrace(loaded.simulation, traced.plan_every)
         trials.assumptions += loaded.notes
         if not (stated or loaded.actual):
+            if writes:
+                raise BadInput("a CSV file names no pools, so -o and --as need yours; give --config")
             trials.warnings.append(
                 "Today's pools are a built-in spread of common ones; give yours with --config."
             )

@@ -25,21 +25,29 @@ LEAST_SHARE = 0.01
 """Of the elastic bill. A smaller saving is not worth being bound for."""
 
 
-def best(estimate: Estimate, scale: float) -> list[Commitment]:
-    """For each term, a fixed pool beside each kind of on-demand pool that costs much. They add up."""
-    found, pairs = list[Commitment](), list(_pairs(estimate))
+def best(estimate: Estimate, bill: float, scale: float) -> list[Commitment]:
+    """For each term, a fixed pool beside each kind of on-demand pool that costs much. They add up.
+
+    `bill` is the simulated one. What the estimate has beyond it cannot be saved.
+    """
+    found, beyond = list[Commitment](), max(0.0, estimate.solve() - bill / scale)
+    kinds = list(_kinds(estimate))
     for years in (1, 3):
-        for index, like in pairs:
-            found += _sized(estimate, index, like, years, scale)
-        for index, _ in pairs:
+        excess = beyond
+        for indices, like in kinds:
+            sized = [each for n in indices for each in _sized(estimate, n, like, years, excess, scale)]
+            if sized:
+                index, nodes, commitment = max(sized, key=lambda each: each[2].saving_per_hour)
+                estimate.limit(index, 0, nodes)
+                found, excess = [*found, commitment], 0.0
+        for index in (index for indices, _ in kinds for index in indices):
             supply = estimate.supplies[index]
             estimate.limit(index, 0, 0 if supply.pool.elastic else supply.size)
     return found
 
 
-def _pairs(estimate: Estimate) -> Iterator[tuple[int, Supply]]:
-    """The index of a fixed pool, today's if one is of the kind, and the elastic pool that it relieves."""
-    estimate.solve()
+def _kinds(estimate: Estimate) -> Iterator[tuple[list[int], Supply]]:
+    """The indices of today's largest fixed pool of a kind and of a new one, and the pool they relieve."""
     supplies, spend = list(estimate.supplies), estimate.spend()
     kinds = Counter[object]()
     for supply, dollars in zip(supplies, spend, strict=True):
@@ -50,13 +58,16 @@ def _pairs(estimate: Estimate) -> Iterator[tuple[int, Supply]]:
             n for n, s in enumerate(supplies) if _takes(s) == kind and not s.machine.spot and _discounts(s)
         ]
         like = supplies[max((n for n in alike if supplies[n].pool.elastic), key=spend.__getitem__)]
-        if fixed := [n for n in alike if not supplies[n].pool.elastic]:
-            yield max(fixed, key=lambda n: supplies[n].size * supplies[n].machine.price), like
-        else:
-            yield estimate.add_fixed(like), like
+        fixed = [n for n in alike if not supplies[n].pool.elastic]
+        fixed.sort(key=lambda n: -supplies[n].size * supplies[n].machine.price)
+        same = fixed and supplies[fixed[0]].machine.type == like.machine.type
+        yield fixed[:1] + ([] if same else [estimate.add_fixed(like)]), like
 
 
-def _sized(estimate: Estimate, index: int, like: Supply, years: int, scale: float) -> Iterator[Commitment]:
+def _sized(
+    estimate: Estimate, index: int, like: Supply, years: int, excess: float, scale: float
+) -> Iterator[tuple[int, int, Commitment]]:
+    """The index, the best number of nodes and its figures, if it pays. The estimate is left as it was."""
     supply = estimate.supplies[index]
     vm, discounts = vm_of(supply.machine, supply.groups[0].zone), _discounts(supply)
     assert discounts is not None
@@ -71,16 +82,15 @@ def _sized(estimate: Estimate, index: int, like: Supply, years: int, scale: floa
         estimate.limit(index, 0, nodes)
         return nodes * price + estimate.solve()
 
-    before = cost(now) + now * (supply.machine.price - price)
+    before = cost(now) + now * (supply.machine.price - price) - excess
     most = min(MOST_NODES, int(cost(now) / price) + 1)
     least = now * estimate.has_tenants(index)
     nodes = bisect.bisect_left(range(most), True, least, key=lambda n: cost(n + 1) >= cost(n))
     saving = before - cost(nodes)
-    pays = nodes and saving > LEAST_SHARE * before
-    estimate.limit(index, 0, nodes if pays else now)
-    if pays:
+    estimate.limit(index, 0, now)
+    if nodes and saving > LEAST_SHARE * before:
         size = round(nodes * scale)
-        yield Commitment(
+        commitment = Commitment(
             years,
             discount,
             "" if supply.pool.elastic else supply.pool.name,
@@ -94,6 +104,7 @@ def _sized(estimate: Estimate, index: int, like: Supply, years: int, scale: floa
             size * (1 - discount) * bare,
             saving * scale,
         )
+        yield index, nodes, commitment
 
 
 def _takes(supply: Supply) -> object:

@@ -65,13 +65,15 @@ def recommend(
                 first, (rows, added, peaks) = base, later
             else:
                 estimate = Estimate(trials.today, families)
-    sizes = commitments.best(estimate, trials.scale)
+    kept = [row for row in rows if not row.refusal]
+    last = kept[-1].simulated if kept else first.figures
+    sizes = commitments.best(estimate, last.cost_per_hour, trials.scale)
     recommendation = Recommendation(
         source,
         trials.hours,
         turnover,
         first.figures,
-        [row for row in rows if not row.refusal],
+        kept,
         [row for row in rows if row.refusal],
         sizes,
         [*_warnings(estimate, families, added), *[_PREPAID] * bool(config.commitments), *trials.warnings],

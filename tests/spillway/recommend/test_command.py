@@ -143,6 +143,21 @@ def test_a_commitment_covers_the_nodes_that_are_busy_for_long_enough(recommend):
     assert one["committed_per_hour"] == pytest.approx(5 * 0.63 * 0.268, rel=1e-3)
 
 
+def test_a_commitment_is_for_a_new_pool_if_the_pods_do_not_fit_the_fixed_one_and_saves_no_more_than_the_bill(
+    recommend, jobs
+):
+    base = (
+        "  - {name: base, kind: fixed, migs: [us-central1-a/base], template: {machine_type: e2-standard-4}}\n"
+    )
+    Path("today.yaml").write_text(Path("today.yaml").read_text().replace("pools:\n", "pools:\n" + base))
+    found = recommend(*jobs, "--fixed", "base=1", "--pools", "0")
+    assert [(c["pool"], c["machine_type"], c["nodes"]) for c in found["commitments"]] == [
+        ("", "e2-standard-32", 4)
+    ] * 2
+    for each in found["commitments"]:
+        assert each["saving_per_hour"] < found["today"]["cost_per_hour"] - each["committed_per_hour"]
+
+
 def test_an_existing_file_is_kept_unless_forced(spillway, jobs):
     before = Path("today.yaml").read_text()
     result = spillway("recommend", *jobs, "-o", "today.yaml")
@@ -168,9 +183,13 @@ def test_a_configuration_with_relative_paths_is_not_written_to_another_folder(sp
         ("--trace jobs.csv --family z9", "'z9' is not one of all, e2"),
         ("--trace jobs.csv -o - --json", "give -o a file"),
         ("--trace jobs.csv -o absent/next.yaml", "check its folder"),
+        ("--trace jobs.csv -o next.yaml", "give --config"),
+        ("--trace jobs.csv --as terraform", "give --config"),
+        ("--snapshot saved.json --as kops --cluster prod", "these nodes are GKE's"),
         ("--trace jobs.csv --fixed base", "is not POOL=N"),
     ],
 )
 def test_wrong_options_are_refused_with_a_remedy(spillway, jobs, words, message):
+    half_empty(SavedCluster())
     result = spillway("recommend", *words.split())
     assert (result.exit_code, message in result.stderr) == (2, True)

@@ -1,8 +1,12 @@
+import asyncio
+import itertools
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
 from fleet.catalog.machines import named_machine
-from spillway import remote, report
+from spillway import remote, report, service
 from spillway.recommend import hint
 from spillway.recommend.hint import Hints
 from testkit.builders import ZONE, World, template
@@ -57,3 +61,18 @@ def test_status_shows_the_hint_and_still_exits_with_0(spillway, monkeypatch):
     result = spillway("status", "--url", "http://127.0.0.1:1")
     assert result.exit_code == 0
     assert "a pool of e2-custom-18-38144, otherwise like batch, would save about 50%" in result.stdout
+
+
+async def test_the_service_feeds_its_passes_to_the_hints_and_gives_the_monitor_the_result(monkeypatch):
+    class Controllers:
+        times = itertools.count(1e9, hint.SAMPLE_EVERY)
+        last = property(lambda self: SimpleNamespace(snapshot=HALF_EMPTY.snapshot(next(self.times))))
+
+    monkeypatch.setattr(service, "HINT_EVERY", 0)
+    monitor = SimpleNamespace(steering=SimpleNamespace(controllers=Controllers()), pool_hint=None)
+    task = asyncio.create_task(service._Service._hint(SimpleNamespace(_monitor=monitor)))
+    async with asyncio.timeout(120):
+        while monitor.pool_hint is None:
+            await asyncio.sleep(0.02)
+    task.cancel()
+    assert monitor.pool_hint.machine_type == "e2-custom-18-38144"
