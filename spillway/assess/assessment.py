@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import takewhile
+from statistics import fmean
 
 import msgspec
 
@@ -36,7 +37,7 @@ UNHURRIED_NODES = 20
 """With more elastic nodes, waits and turns are skipped. They order the moves, and cost a pass each."""
 MOST_RUNS, RUN_PODS = 9, 1000
 """Chance decides a node or two, which matters in a small cluster. That is settled several times, with about
-so many pods in all, and the typical outcome stands."""
+so many pods in all, and the bill is their mean."""
 SWAP_NODES, FEWEST_SEARCHES = 15_000, 20
 """Swaps are sought in passes over so many nodes in all, unless those are too few. The rest are sampled."""
 QUICK_NODES = 150
@@ -85,7 +86,7 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
     sampled, bills = round(swaps.saving, 6), [bill(run.snapshot) for run in runs]
     # A node that a remedy frees might have been swapped too, which must not count twice.
     remedies = (bill(end) - bill(best)) * (1 - sampled / (bill(end) - fixed or 1))
-    achievable, least, dearest = (round(each - sampled, 6) for each in (bill(end), min(bills), max(bills)))
+    achievable, least, dearest = (round(of(bills) - sampled, 6) for of in (fmean, min, max))
     if swaps.changes:
         warnings.append(
             f"Of the saving, {dollars(sampled)} an hour is for swaps to cheaper machines, estimated from a "
@@ -103,7 +104,7 @@ def assess(reading: Reading, inventory: Inventory, source: str, stop: Callable[[
         settled,
         Cost(bill(start), achievable, round(achievable - remedies, 6), fixed, (least, dearest), sampled),
         inventory.basis,
-        _pools(nodes, swaps),
+        _pools(nodes, [*swaps.changes, *(_to_mean(forward, runs) if least < dearest else ())]),
         nodes,
         _workloads(start, forward, machine),
         _blockers(forward, causes, best, remedies),
@@ -151,7 +152,13 @@ def _described(of: Machine | None) -> str:
     return of.type + f" + {of.gpu_type}" * bool(of.gpu_type) if of else ""
 
 
-def _pools(nodes: list[NodeRow], swaps: sample.Estimate) -> list[PoolRow]:
+def _to_mean(shown: Forward, runs: list[Forward]) -> Iterator[tuple[NodeInfo, float]]:
+    yield from ((info, -1) for info in shown.snapshot.elastic)
+    yield from ((info, 1 / len(runs)) for run in runs for info in run.snapshot.elastic)
+
+
+def _pools(nodes: list[NodeRow], changes: list[tuple[NodeInfo, float]]) -> list[PoolRow]:
+    """`changes` are nodes to add to the outcome, each so many times."""
     found = dict[tuple[str, str, str, bool], PoolRow]()
 
     def add(key: tuple[str, str, str, bool], price: float, now: int, achievable: float) -> None:
@@ -162,7 +169,7 @@ def _pools(nodes: list[NodeRow], swaps: sample.Estimate) -> list[PoolRow]:
     for node in nodes:
         key = node.pool, node.kind, node.machine, node.spot
         add(key, node.cost_per_hour, node.outcome != "new", node.outcome != "goes")
-    for info, count in swaps.changes:
+    for info, count in changes:
         add((pool_of(info).name, "elastic", _described(info.machine), is_spot(info)), info.price, 0, count)
     for row in found.values():
         cost = row.cost_per_hour

@@ -97,7 +97,7 @@ def infer(reading: Reading, choices: Choices) -> Inventory:
             "The MIGs in the autoscaler's --nodes flags are elastic within those bounds; the rest is fixed."
         )
     else:
-        workers = "Every other worker" if choices.fixed else "Nothing says otherwise, so every worker"
+        workers = "Each remaining worker" if choices.fixed else "Nothing says otherwise, so every worker"
         basis = f"{workers} is taken to be elastic, with no minimum. Name others with --fixed, or --config."
     notes = ["Only machines like those that run now are bought, and only in the zones where they do."]
     return Inventory(config, groups, own, basis, [*notes, *_guesses(nodes, own)])

@@ -13,7 +13,7 @@ class Cost(Change):
     fixed: float
     """Of each of these, what is for nodes that Spillway would never remove."""
     achievable_range: tuple[float, float]
-    """The cheapest and the dearest outcome, where the cluster was settled several times."""
+    """The cheapest and the dearest outcome, where `achievable` is the mean of several."""
     sampled_saving: float
     """Of the saving, what is for swaps estimated from a sample. No row of nodes or workloads has them."""
 

@@ -119,6 +119,7 @@ def assumptions(found: Assessment) -> list[str]:
     missing = (f"No {', '.join(each.kinds)} were seen. Assumed: {each.assumed}." for each in found.missing)
     least, most = map(monthly, found.cost_per_hour.achievable_range)
     chance = (
-        f"Chance decides where pods land, so the bill may settle anywhere from {least} to {most} a month."
+        f"Chance decides where pods land, so the bill is the mean of outcomes from {least} to {most} a "
+        "month. The lists of nodes and workloads show one of them."
     )
     return [*missing, *[chance] * (least != most), *found.assumptions]

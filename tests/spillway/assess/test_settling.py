@@ -188,3 +188,15 @@ def test_settling_loses_no_pod_overfills_no_node_and_never_raises_the_bill(seed,
     assert sum(i.price for i in end.elastic) <= sum(i.price for i in start.elastic) + 1e-9
     assert {info.name for info in start.fixed} <= end.nodes.keys()
     assert not any(move.pod.template.job for step in forward.steps for move in step.moves)
+
+
+def test_the_bill_and_the_pools_are_the_mean_of_the_outcomes(assess, monkeypatch):
+    run, turns = Forward.run, iter(range(99))
+    # One run in three finds nothing to do.
+    monkeypatch.setattr(Forward, "run", lambda self, stop: next(turns) % 3 == 2 or run(self, stop))
+    found = assess(spread_thin(3)[0])
+    cost, [pool] = found["cost_per_hour"], found["pools"]
+    assert cost["achievable_range"] == pytest.approx([cost["now"] / 3, cost["now"]], abs=1e-5)
+    assert cost["achievable"] == pytest.approx(cost["now"] * 5 / 9, abs=1e-5)
+    assert pool["cost_per_hour"]["achievable"] == pytest.approx(cost["achievable"], abs=1e-5)
+    assert outcomes(found) == {"stays": 1, "goes": 2}
