@@ -96,7 +96,7 @@ FOLLOWING_PINNED: Factor = 0.03
 GROWING: Factor = 50
 """Further pods expected while nodes keep being bought, as a multiple of those on the latest nodes."""
 PART_FILLED: Factor = 0.2
-"""Nodes' worth of room that stays free while demand changes, since a node is bought and handed back whole."""
+"""Nodes' worth of room that stays free while demand grows, since a node is bought and handed back whole."""
 PART_FILLED_RESTLESS: Factor = 0.8
 """What is added where nodes last only minutes, and few are drained before they empty."""
 STRANDING: Share = 0.1

@@ -73,18 +73,19 @@ class Valuation:
             following = tuning.FOLLOWING * movable + tuning.FOLLOWING_PINNED * self.pinned
             expected = following * running + tuning.GROWING * self.churn.growth * movable
             gain = min(expected * -math.expm1(-self.room(group, free) / expected), price)
-            changing, joining = movable * bool(self.churn.growth or self.churn.speed), average.copies(free)
-            gain *= 1 if self.reserving else 1 - tuning.LATER_CHOICE * (1 - changing)
+            growing, joining = movable * bool(self.churn.growth), average.copies(free)
+            gain *= 1 if self.reserving else 1 - tuning.LATER_CHOICE * (1 - growing)
             # Some of a node is free all the time, so large nodes cost a small fleet more.
             fleet = running + self.churn.growth + price * count
-            gain -= changing * self._part_filled * price * price * count / fleet
+            gain -= movable * self._part_filled * price * price * count / fleet
         return gain - price * count * self._stranded((used.pods + joining) / count)
 
     @property
     def _part_filled(self) -> float:
         """The nodes' worth of room that a changing demand leaves free."""
         short_lived = max(0.0, 1 - self.life / tuning.LEISURELY)
-        return tuning.PART_FILLED + tuning.PART_FILLED_RESTLESS * short_lived * self._habit
+        growing = tuning.PART_FILLED * bool(self.churn.growth)
+        return growing + tuning.PART_FILLED_RESTLESS * short_lived * self._habit
 
     @property
     def _habit(self) -> float:

@@ -67,9 +67,9 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
         return None
     failing = {id_ for id_, each in state.setbacks.items() if not state.reached(each.until)}
     sellers = [group for group in snapshot.groups.values() if group.can_grow and group.id not in failing]
-    still = repr(review.valuation.churn.still_since)
+    still = review.valuation.churn.still_since
     if not _is_time(
-        review, infos, " ".join([snapshot.config.digest, still, *(group.id for group in sellers)])
+        review, infos, " ".join([snapshot.config.digest, repr(still), *(group.id for group in sellers)])
     ):
         return None
     allowance = Allowance.of(snapshot)
@@ -81,7 +81,7 @@ def ripe_swap(review: Review, needed: list[NodeInfo], busy: Collection[str]) -> 
     if proposal is None:
         return None
     idle = max([max(pool_of(info).pace.idle_time, info.asked_idle_time) for info in proposal.old])
-    offered, still = min(state.offered.values()), review.valuation.churn.still_since
+    offered = min(state.offered.values())
     # What the end of a wave brings to light has been on offer since the wave's last resize.
     stated = any(pool_of(info).thrift or pool_of(info).workload_class for info in proposal.old)
     since = still if still < offered < still + tuning.SEARCH_ANYWAY and not stated else offered

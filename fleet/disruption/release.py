@@ -69,7 +69,7 @@ def weigh(
     for timers in () if skipped else state.timers.values():
         timers.examined = 0.0
     _note_underused(review)
-    return needed
+    return [info for info in needed if info.name not in review.promised]
 
 
 def _note_underused(review: Review) -> None:
@@ -151,6 +151,8 @@ class _Weighing:
             full = review.trials.drain([info])
             why = holds.objection(review, info, full, saving) or (None if stock else holds.doubt(full))
             trial = trial._replace(aimed=full.aimed)
+        if why and why.code is Reason.TERMINATING and timers.begun:
+            review.promised.update([move.to.info.name for move in trial.moves])
         if why := why or self._refusal(info):
             return why
         timers.aboard = aboard

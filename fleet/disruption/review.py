@@ -41,6 +41,8 @@ class Review:
         """Nodes whose room is spoken for, each with a pod that needs it."""
         self.chosen: dict[str, Pod] = {}
         """Those of them that the scheduler has already chosen for a pod."""
+        self.promised: set[str] = set()
+        """Nodes whose room a half-done drain will need once its last pod has stopped. None is swapped."""
         self.rehearsals: dict[str, Rehearsal] = {}
         self.margin = self.snapshot.margin.draft()
         """Prices, once the nodes that are going have gone."""
