@@ -409,3 +409,15 @@ def test_one_node_at_most_is_bought_in_a_day_for_a_pod_whose_successors_never_st
         elif "new" in run.plan.nodes and run.plan.nodes["new"].marks.state == marks.RELEASED:
             del run.world.nodes["new"]
     assert (bought, len(run.made), "new" in run.world.nodes) == (1, 2, False)
+
+
+def test_a_node_that_a_half_done_drain_needs_is_not_swapped_while_a_moved_pod_stops():
+    other, large = template(1, app="other"), replica("large", 5)
+    run = Cluster([replica(cpu=1), other], home=[*[other] * 15, template("900m", app="rest")])
+    run.world.pool("m", machine(8, 32, 0.28)).pool("l", L, idle_time="90s").node("l", large, name="big")
+    run.deploy()
+    run.lands = "big"
+    run.until(Action.FINISH)
+    run.put([*run.pods(), pod(replica(cpu=1), node="0", terminating=True, deadline=run.now + 900)])
+    assert run.step() == "terminating"
+    assert run.until_ordered(600) == {}
