@@ -14,10 +14,10 @@ from tests.simulator.scenarios import estate
 CURVE = [(0.0, 0.4), (2 * HOUR, 1.5), (4 * HOUR, 0.3), (5 * HOUR, 1.0), (6 * HOUR, 0.4)]
 SEEDS = (1, 2, 3)
 MOST = {
-    ("waste", "upstream-default"): 0.64,
-    ("waste", "upstream-tuned"): 1.39,
-    ("moves", "upstream-default"): 0.7,
-    ("moves", "upstream-tuned"): 0.15,
+    ("waste", "upstream-default"): 0.55,
+    ("waste", "upstream-tuned"): 1.2,
+    ("moves", "upstream-default"): 0.6,
+    ("moves", "upstream-tuned"): 0.13,
 }
 
 
